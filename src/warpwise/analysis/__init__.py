@@ -1,0 +1,1 @@
+"""Attributes device work to the code that launched it, and explains it."""

@@ -1,0 +1,1 @@
+"""The entry points that join running, recording and explaining."""

@@ -1,0 +1,1 @@
+"""Records a running program into a run folder."""

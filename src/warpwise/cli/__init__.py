@@ -1,0 +1,1 @@
+"""The `warpwise` command: arguments in, exit status out."""

@@ -1,0 +1,1 @@
+"""Devices, buffers, streams, operations and kernels, over one narrow protocol for back ends."""

@@ -1,0 +1,1 @@
+"""Turns trace files and usage logs into NumPy columns."""

@@ -1,0 +1,1 @@
+"""Tasks, scopes, executors and parallel iterators."""
