@@ -12,7 +12,10 @@ _EXPORTS = {
     "api.loading": "Profile load",
     "api.recording": "profile",
     "device.buffer": "Buffer",
-    "device.config": "Backend BufferOptions EventOptions GpuConfig LoadBalanceStrategy MatrixDims MultiGpuConfig StreamOptions",
+    "device.config": (
+        "Backend BufferOptions EventOptions GpuConfig LoadBalanceStrategy MatrixDims MultiGpuConfig "
+        "StreamOptions"
+    ),
     "device.dispatcher": "KernelDispatcher",
     "device.gpu": "Gpu",
     "device.group": "DeviceGroup GroupStats WorkDistribution",
@@ -22,7 +25,9 @@ _EXPORTS = {
     "device.selection": "Device DeviceSelector",
     "device.stats": "ExecutionResult GpuStats HealthStatus MemoryInfo",
     "device.streams": "Event Stream",
-    "errors": "ConfigError FormatError GPUError KernelError QueryError SchedulerError VedaError WarpwiseError",
+    "errors": (
+        "ConfigError FormatError GPUError KernelError QueryError SchedulerError VedaError WarpwiseError"
+    ),
     "runtime.config": "Config ConfigBuilder SchedulingPolicy",
     "runtime.core": "Runtime get_runtime init options shutdown spawn",
     "runtime.determinism": "rng",
