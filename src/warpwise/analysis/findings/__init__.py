@@ -1,0 +1,1 @@
+"""Findings: what costs time, where, and what to try."""
