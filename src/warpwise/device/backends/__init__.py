@@ -1,0 +1,1 @@
+"""One module or package for each way of reaching a device. Each meets `protocol`."""

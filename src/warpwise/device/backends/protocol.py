@@ -1,0 +1,246 @@
+"""What a back end supplies: memory, streams, compile-and-launch, a product, softmax and two skeletons.
+
+The layers above check shapes, types and access, pool memory, order work between streams, keep statistics
+and report to the recorder. So a driver sees only valid operands of a type that its device lists, and never
+an empty operation (an array that a custom kernel takes may still be empty).
+
+A back end is a module of this package, named as in `Backend`, with `discover() -> list[Found]`. That raises
+MissingExtraError without its library, and GPUError with the reason when it finds no device.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.device.config import DeviceType
+from warpwise.device.selection import Device
+
+Dim3 = tuple[int, int, int]
+Reduction = Literal["sum", "min", "max"]
+
+
+class DeviceArray:
+    """A C-contiguous array that begins at the start of `memory`, which may be longer than it."""
+
+    __slots__ = ("dtype", "memory", "nbytes", "shape", "size")
+
+    def __init__(self, memory: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.memory = memory  # from `Driver.allocate` or `Driver.borrow`
+        self.shape = shape
+        self.dtype = dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+
+class Work(ABC):
+    """Something that was handed to a queue. Its methods may be called from any thread, and many times."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def done(self) -> bool:
+        """Whether it has ended. Never waits."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Waits for its end, and raises GPUError if it failed."""
+
+    @abstractmethod
+    def interval(self) -> tuple[int, int]:
+        """Waits, and returns its start and end on the device, on the clock of `time.time_ns()`."""
+
+    def duration_ns(self) -> int:
+        start, end = self.interval()
+        return end - start
+
+    def ns_after(self, earlier: "Work") -> int:
+        """Device time from the end of `earlier` to the end of this."""
+        return self.interval()[1] - earlier.interval()[1]
+
+
+class Finished(Work):
+    """Work that had ended by the time the call returned."""
+
+    __slots__ = ("_end", "_start")
+
+    def __init__(self, start_ns: int, end_ns: int) -> None:
+        self._start = start_ns
+        self._end = max(start_ns, end_ns)  # the wall clock can step back
+
+    def done(self) -> bool:
+        return True
+
+    def wait(self) -> None:
+        return
+
+    def interval(self) -> tuple[int, int]:
+        return self._start, self._end
+
+
+class Queue(Protocol):
+    """A stream: its work runs in order. A device with one queue may return it for every stream."""
+
+    def mark(self) -> Work:
+        """Work of no length that ends when all before it has."""
+
+    def wait_for(self, work: Work) -> None:
+        """Holds later work back until `work`, of any queue of this device, has ended."""
+
+    def synchronize(self) -> None: ...
+
+
+class Expression(Protocol):
+    """What a skeleton computes for each element. Equal expressions hash alike."""
+
+    @property
+    def name(self) -> str:
+        """An ASCII identifier, fit to be part of a kernel's name."""
+
+    @property
+    def inputs(self) -> tuple[np.dtype[Any], ...]: ...
+
+    @property
+    def result(self) -> np.dtype[Any]: ...
+
+    @property
+    def filters(self) -> bool:
+        """Whether `keep` can be false."""
+
+    def source(self, dialect: str) -> str:
+        """Text that defines `ww_element(x0, ...)`, which takes one scalar of each input.
+
+        In C and WGSL it returns a struct `ww_item` of `value` and a bool `keep`; in Numba, that pair.
+        """
+
+
+class Reduced(NamedTuple):
+    value: float | int  # unspecified if nothing was kept
+    kept: int
+    work: Work
+
+
+class Code(NamedTuple):
+    """A kernel's generated source."""
+
+    text: str
+    entry_point: str
+    details: Any = None  # what the dialect's driver needs beyond the text, such as a binding layout
+
+
+# (queue, grid in blocks, block, bytes of dynamic shared memory, DeviceArrays and NumPy scalars)
+Launch = Callable[[Any, Dim3, Dim3, int, Sequence[Any]], Work]
+# (queue, inputs, values or the result, flags of what was kept if the expression filters)
+Map = Callable[[Any, Sequence[DeviceArray], DeviceArray, DeviceArray | None], Work]
+# (queue, inputs); waits for the result
+MapReduce = Callable[[Any, Sequence[DeviceArray]], Reduced]
+# (queue, a of shape (m, k), b of shape (k, n), a result that overlaps neither)
+Product = Callable[[Any, DeviceArray, DeviceArray, DeviceArray], Work]
+# (queue, rows of any shape whose last axis is normalised, a result that may be the same array)
+Softmax = Callable[[Any, DeviceArray, DeviceArray], Work]
+
+
+@dataclass(frozen=True)
+class Limits:
+    threads_per_block: int
+    block: Dim3
+    grid: Dim3
+    shared_bytes: int
+    buffer_bytes: int  # the largest array that a kernel can address
+
+
+class Driver(ABC):
+    """One open device, shared by every `Gpu` of the process and called from any thread.
+
+    The five methods that build a program are called once for each `Gpu`, whose dispatcher keeps the result.
+    """
+
+    dialect: str  # "cuda", "opencl", "wgsl" or "numba"
+    limits: Limits
+    default_queue: Queue
+    # The DLPack (device type, index) of its memory, if other libraries can share that.
+    dlpack_device: tuple[int, int] | None = None
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """At least one byte of memory, freed when the last reference to it goes. Raises GPUMemoryError."""
+
+    def free_bytes(self) -> int | None:
+        """Memory that no process holds, where the device can tell."""
+        return None
+
+    @abstractmethod
+    def upload(self, queue: Any, host: NDArray[Any], target: DeviceArray) -> Work:
+        """Copies a contiguous array of the same size and type, which the caller may change on return."""
+
+    @abstractmethod
+    def download(self, queue: Any, source: DeviceArray, host: NDArray[Any]) -> Work:
+        """Fills a contiguous array of the same size and type, and waits."""
+
+    @abstractmethod
+    def clear(self, queue: Any, target: DeviceArray) -> Work:
+        """Fills with zero bytes."""
+
+    def borrow(self, queue: Any, array: Any) -> Any:
+        """The array, of `dlpack_device`, as this driver's NumPy-like type: no copy, ready for `queue`."""
+        raise NotImplementedError
+
+    def lend(self, array: DeviceArray) -> Any:
+        """The same memory as this driver's NumPy-like type. Needed only with a `dlpack_device`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def create_queue(self, priority: int, non_blocking: bool) -> Queue:
+        """A lower `priority` is more urgent. Both are hints."""
+
+    @abstractmethod
+    def compile(self, code: Code) -> Launch: ...
+
+    @abstractmethod
+    def map(self, expression: Expression) -> Map:
+        """The result may be one of the inputs. Truth values are stored as `flag_dtype(device)`."""
+
+    @abstractmethod
+    def map_reduce(self, expression: Expression, reduction: Reduction) -> MapReduce:
+        """Sums are the same on every run and as accurate as NumPy's; integers add up in 64 bits.
+
+        A NaN that is kept makes the minimum or maximum NaN.
+        """
+
+    @abstractmethod
+    def product(self, dtype: np.dtype[Any]) -> Product: ...
+
+    @abstractmethod
+    def softmax(self, dtype: np.dtype[Any]) -> Softmax:
+        """For floating types. Large values and -inf are fine; a row of nothing but -inf gives NaN."""
+
+    def throttled(self) -> bool:
+        """Whether heat or power is holding the device back."""
+        return False
+
+
+def flag_dtype(device: Device) -> np.dtype[Any]:
+    """How an array of truth values is stored."""
+    return np.dtype(bool if "bool" in device.features else np.int32)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A device that `discover` found, and has not opened."""
+
+    name: str
+    device_type: DeviceType
+    total_memory: int
+    compute_units: int
+    features: frozenset[str]  # NumPy's names of its element types, "atomics", "shared_memory", ...
+    open: Callable[[Device], Driver]
+    # Devices of two back ends that share one of these are the same hardware:
+    # "name:<lower case>" and "pci:<domain>:<bus>:<device>" in hexadecimal, such as "pci:0000:3b:00".
+    identities: frozenset[str] = frozenset()
