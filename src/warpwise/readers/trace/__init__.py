@@ -1,0 +1,1 @@
+"""Chrome traces, as PyTorch and our own recorder write them, read in pieces into NumPy columns."""
