@@ -1,0 +1,332 @@
+"""The typed IR: structured statements over expressions that have no side effects.
+
+It is what every dialect can say. Helpers are inlined; tuples and complex numbers are taken apart; arrays are
+flat; every conversion is a `cast`; names are unique ASCII identifiers that no language reserves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from warpwise.compiler.types import BOOL, DType
+
+
+class Place(NamedTuple):
+    """Where in the Python source a statement came from."""
+
+    file: str
+    line: int
+    column: int = 0
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Array:
+    """Memory. Shared arrays of no `size` all start at the launch's dynamic shared memory."""
+
+    name: str
+    dtype: DType
+    space: Literal["global", "shared", "local", "constant"]
+    size: int | None = None
+    values: tuple[bool | int | float, ...] = field(default=(), compare=False)  # of a constant array
+
+
+@dataclass(frozen=True)
+class Const:
+    value: bool | int | float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Var:
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a thread is in its launch. `global_idx` counts over all blocks."""
+
+    name: Literal["thread_idx", "block_idx", "block_dim", "grid_dim", "global_idx"]
+    axis: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation of `intrinsics.INTRINSICS`. `and`, `or` and `select` read only the operands they need."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Load:
+    array: Array
+    index: Expr
+
+    @property
+    def dtype(self) -> DType:
+        return self.array.dtype
+
+
+Expr: TypeAlias = Const | Var | Position | Op | Load
+
+TRUE = Const(True, BOOL)
+FALSE = Const(False, BOOL)
+
+
+@dataclass(frozen=True)
+class Statement:
+    place: Place | None = field(default=None, kw_only=True, compare=False)
+
+
+Body: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Assign(Statement):
+    target: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Store(Statement):
+    array: Array
+    index: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Atomic(Statement):
+    """Updates an element and puts its old value in `target`. Only `cas` has two operands: expected, new."""
+
+    name: Literal["add", "min", "max", "exch", "cas", "and", "or", "xor"]
+    array: Array
+    index: Expr
+    operands: tuple[Expr, ...]
+    target: Var | None
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True)
+class For(Statement):
+    """Python's `for counter in range(...)`. The body changes neither the counter nor the three bounds."""
+
+    counter: Var
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class While(Statement):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class Break(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Continue(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Return(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Barrier(Statement):
+    """Waits for the block, and makes its writes to shared and global memory visible within it."""
+
+
+@dataclass(frozen=True)
+class Fault(Statement):
+    """Stops a checked launch. `message` has a `{}` for each of the integer `values`."""
+
+    message: str
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One thing that a launch passes.
+
+    `argument` counts the call's arrays and real numbers, with tuples and complex numbers taken apart. An
+    `extent` is `shape[axis]` of that argument; `shared_bytes` is the size of the dynamic shared memory.
+    """
+
+    name: str
+    dtype: DType
+    role: Literal["array", "scalar", "extent", "shared_bytes"]
+    argument: int = 0
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # as in Python
+    parameters: tuple[Parameter, ...]
+    body: Body
+    uniform: frozenset[Var] = frozenset()  # variables that all threads of a block assign together, alike
+
+
+@dataclass(frozen=True)
+class Function:
+    """A fused chain of maps and filters. It has no `Return`: `result` and `keep` are read at its end."""
+
+    name: str
+    inputs: tuple[Var, ...]
+    body: Body
+    result: Var
+    keep: Var | None  # None where nothing filters
+
+
+def bodies(statement: Statement) -> tuple[Body, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, For | While) else ()
+
+
+def with_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, If):
+        return replace(statement, then=change(statement.then), otherwise=change(statement.otherwise))
+    if isinstance(statement, For | While):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def walk(body: Body) -> Iterator[Statement]:
+    """Every statement, nested ones too, in source order."""
+    for statement in body:
+        yield statement
+        for inner in bodies(statement):
+            yield from walk(inner)
+
+
+def contains(body: Body, kind: type[Statement]) -> bool:
+    return any(isinstance(statement, kind) for statement in walk(body))
+
+
+_OPERAND_FIELDS: dict[type[Statement], tuple[str, ...]] = {
+    Assign: ("value",),
+    Store: ("index", "value"),
+    Atomic: ("index", "operands"),
+    If: ("condition",),
+    For: ("start", "stop", "step"),
+    While: ("condition",),
+    Fault: ("values",),
+}
+
+
+def operands(statement: Statement) -> Iterator[Expr]:
+    """The expressions that a statement itself evaluates."""
+    for name in _OPERAND_FIELDS.get(type(statement), ()):
+        held = getattr(statement, name)
+        yield from held if isinstance(held, tuple) else (held,)
+
+
+def with_operands(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    changed = {}
+    for name in _OPERAND_FIELDS.get(type(statement), ()):
+        held = getattr(statement, name)
+        changed[name] = tuple(map(change, held)) if isinstance(held, tuple) else change(held)
+    return replace(statement, **changed)  # type: ignore[arg-type]
+
+
+def parts(expression: Expr) -> Iterator[Expr]:
+    """An expression and all that it is made of."""
+    yield expression
+    if isinstance(expression, Op):
+        for operand in expression.args:
+            yield from parts(operand)
+    elif isinstance(expression, Load):
+        yield from parts(expression.index)
+
+
+def transform(expression: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Applies `change` to every part, innermost first."""
+    if isinstance(expression, Op):
+        args = tuple(transform(operand, change) for operand in expression.args)
+        expression = Op(expression.name, args, expression.dtype)
+    elif isinstance(expression, Load):
+        expression = Load(expression.array, transform(expression.index, change))
+    return change(expression)
+
+
+def transform_body(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    """Applies `change` to every part of every expression."""
+    own = (with_operands(statement, lambda operand: transform(operand, change)) for statement in body)
+    return tuple(with_bodies(statement, lambda inner: transform_body(inner, change)) for statement in own)
+
+
+def expressions(body: Body) -> Iterator[Expr]:
+    """Every part of every expression."""
+    for statement in walk(body):
+        for operand in operands(statement):
+            yield from parts(operand)
+
+
+def target_of(statement: Statement) -> Var | None:
+    if isinstance(statement, For):
+        return statement.counter
+    return statement.target if isinstance(statement, Assign | Atomic) else None
+
+
+def assigned(body: Body) -> list[Var]:
+    """The variables that are given a value, in source order."""
+    return list(dict.fromkeys(filter(None, map(target_of, walk(body)))))
+
+
+def read(body: Body) -> set[Var]:
+    return {part for part in expressions(body) if isinstance(part, Var)}
+
+
+def written_arrays(body: Body) -> set[Array]:
+    return {statement.array for statement in walk(body) if isinstance(statement, Store | Atomic)}
+
+
+def arrays(body: Body) -> list[Array]:
+    """The arrays that are used, in the order of their names."""
+    loaded = {part.array for part in expressions(body) if isinstance(part, Load)}
+    return sorted(loaded | written_arrays(body), key=lambda array: array.name)
+
+
+def negation(condition: Expr) -> Expr:
+    if isinstance(condition, Const):
+        return Const(not condition.value, BOOL)
+    if isinstance(condition, Op) and condition.name == "not":
+        return condition.args[0]
+    return Op("not", (condition,), BOOL)
+
+
+def conjunction(*conditions: Expr) -> Expr:
+    result: Expr = TRUE
+    for condition in conditions:
+        if condition != TRUE:
+            result = condition if result == TRUE else Op("and", (result, condition), BOOL)
+    return result
+
+
+def within_range(loop: For) -> Expr:
+    """Whether the counter has yet to reach its stop. With a step of zero a loop is empty."""
+    rising, falling = (Op(name, (loop.counter, loop.stop), BOOL) for name in ("lt", "gt"))
+    if isinstance(loop.step, Const):
+        return rising if loop.step.value > 0 else falling
+    up, down = (Op(name, (loop.step, Const(0, loop.step.dtype)), BOOL) for name in ("gt", "lt"))
+    return Op("select", (up, rising, conjunction(down, falling)), BOOL)

@@ -1,0 +1,1 @@
+"""Rewrites of the IR that every dialect, or the CPU alone, needs."""

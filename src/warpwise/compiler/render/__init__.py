@@ -1,0 +1,1 @@
+"""IR to source text, one module for each dialect."""
