@@ -1,0 +1,154 @@
+"""Several devices that share one piece of work."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import accumulate
+from typing import TYPE_CHECKING, TypeVar
+
+from warpwise.device.config import LoadBalanceStrategy, MultiGpuConfig, whole_number
+from warpwise.device.selection import Device, describe
+from warpwise.errors import ConfigError, GPUError, GPUMemoryError, GPUValueError, KernelError
+from warpwise.telemetry import spans
+
+if TYPE_CHECKING:
+    from warpwise.device.context import DeviceContext
+
+T = TypeVar("T")
+
+_MEGABYTE = 1 << 20
+# These say that the work was wrong or too large, and nothing against the device.
+_FAULTS_OF_THE_WORK = (GPUValueError, GPUMemoryError, KernelError)
+
+
+@dataclass(frozen=True)
+class WorkDistribution:
+    """One device's share: the `size` items that begin at `offset`."""
+
+    device_id: int
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class GroupStats:
+    """`device_count` includes the devices that have failed; the other figures leave them out."""
+
+    device_count: int
+    active_device_count: int
+    total_memory_mb: int
+    available_memory_mb: int
+    total_compute_units: int
+
+
+def apportion(total: int, weights: Sequence[float]) -> list[int]:
+    """Whole shares that add up to `total`, each less than one away from its exact proportion."""
+    exact = [Fraction(weight) for weight in weights]  # floats would lose items above 2**53
+    whole = sum(exact)
+    quotas = [divmod(total * weight, whole) for weight in exact]
+    shares = [share for share, _ in quotas]
+    by_remainder = sorted(range(len(quotas)), key=lambda index: -quotas[index][1])
+    for index in by_remainder[: total - sum(shares)]:
+        shares[index] += 1
+    return shares
+
+
+def _weights(contexts: Sequence["DeviceContext"], config: MultiGpuConfig) -> list[float]:
+    """Fixed for the group's life, so that a sum is cut in the same places on every run."""
+    if config.strategy == LoadBalanceStrategy.manual:
+        if len(config.weights) != len(contexts):
+            raise ConfigError(
+                f"the manual strategy needs one weight for each of the {len(contexts)} devices, "
+                f"and has {len(config.weights)}"
+            )
+        if not any(config.weights):
+            raise ConfigError("at least one of the weights must be above zero")
+        return list(config.weights)
+    if config.weights:
+        raise ConfigError(f"weights need strategy='manual'; {config.strategy} chooses its own")
+    if config.strategy == LoadBalanceStrategy.memory_aware:
+        # WebGPU does not tell a device's memory, but that is at least its largest buffer.
+        return [each.device.total_memory or each.driver.limits.buffer_bytes for each in contexts]
+    if config.strategy == LoadBalanceStrategy.compute_aware:
+        return [max(each.device.compute_units, 1) for each in contexts]
+    return [1] * len(contexts)
+
+
+class DeviceGroup:
+    """The devices that `Gpu.enable_multi_gpu` joined. One that fails leaves, and the rest carry on."""
+
+    def __init__(self, contexts: Sequence["DeviceContext"], config: MultiGpuConfig) -> None:
+        self._device_count = len(contexts)
+        self._lock = threading.Lock()
+        # Replaced, never changed, so that readers need no lock.
+        self._members = dict(zip(contexts, _weights(contexts, config), strict=True))
+        self._strategy = LoadBalanceStrategy(config.strategy)
+
+    @property
+    def devices(self) -> list[Device]:
+        """The devices that still work."""
+        return [context.device for context in self._members]
+
+    def stats(self) -> GroupStats:
+        members = list(self._members)
+        memory = [context.memory_info() for context in members]
+        return GroupStats(
+            device_count=self._device_count,
+            active_device_count=len(members),
+            total_memory_mb=sum(each.total_bytes for each in memory) // _MEGABYTE,
+            available_memory_mb=sum(each.free_bytes for each in memory) // _MEGABYTE,
+            total_compute_units=sum(context.device.compute_units for context in members),
+        )
+
+    def distribute(self, total_work: int) -> list[WorkDistribution]:
+        """Consecutive shares that cover `range(total_work)` once. A device with no share is left out."""
+        shares = self._shares(whole_number(total_work, "total_work"))
+        return [WorkDistribution(context.device.id, offset, size) for context, offset, size in shares]
+
+    def __repr__(self) -> str:
+        return f"<DeviceGroup of devices {[device.id for device in self.devices]}, {self._strategy}>"
+
+    def _shares(self, total: int) -> list[tuple["DeviceContext", int, int]]:
+        members = self._members
+        if not any(members.values()):
+            raise GPUError("every device that had a share has failed: call enable_multi_gpu for a new group")
+        sizes = apportion(total, list(members.values()))
+        shares = zip(members, accumulate(sizes, initial=0), sizes, strict=False)
+        return [(context, offset, size) for context, offset, size in shares if size]
+
+    def _run(self, total: int, job: Callable[["DeviceContext", int, int], T]) -> list[T]:
+        """Runs `job(context, offset, size)` for all shares at once. Returns, or raises, when all have ended."""
+        shares = self._shares(total)
+        if len(shares) < 2:
+            return [self._run_share(job, *share) for share in shares]
+        sink = spans.sink
+        origin = sink.spawned() if sink else 0
+
+        def run_on_thread(context: "DeviceContext", offset: int, size: int) -> T:
+            name = f"device {context.device.id}"
+            with sink.task(origin, name, "device", size) if sink else nullcontext():
+                return self._run_share(job, context, offset, size)
+
+        with ThreadPoolExecutor(len(shares), thread_name_prefix="warpwise-group") as threads:
+            futures = [threads.submit(run_on_thread, *share) for share in shares]
+        return [future.result() for future in futures]
+
+    def _run_share(
+        self, job: Callable[["DeviceContext", int, int], T], context: "DeviceContext", offset: int, size: int
+    ) -> T:
+        try:
+            return job(context, offset, size)
+        except _FAULTS_OF_THE_WORK:
+            raise
+        except GPUError as error:
+            with self._lock:
+                self._members = {
+                    member: weight for member, weight in self._members.items() if member is not context
+                }
+            raise GPUError(
+                f"{describe(context.device)} failed and has left the group; "
+                f"a new call will use the devices that remain. The cause: {error}"
+            ) from error
