@@ -1,0 +1,94 @@
+"""Opens a user's file, whatever it was packed with and however its text is encoded."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from warpwise.errors import FormatError, MissingFileError
+
+StrPath = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 512 << 20
+
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"BZh9": bz2.open,
+}
+# UTF-32 comes first: its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_LINE_END = re.compile(r"\r\r\n|\r\n?")
+
+
+@contextmanager
+def open_unpacked(path: StrPath) -> Iterator[IO[bytes]]:
+    """The file's content; gzip, xz and bzip2 are told by their first bytes. Read errors become ours."""
+    try:
+        with open(path, "rb") as file:
+            head = file.peek(8)
+            unpack = next((opener for magic, opener in _UNPACKERS.items() if head.startswith(magic)), None)
+            if unpack is None:
+                yield file
+            else:
+                with unpack(file) as unpacked:
+                    yield unpacked
+    except FormatError:
+        raise
+    except FileNotFoundError:
+        raise MissingFileError(f"{path} does not exist") from None
+    except IsADirectoryError:
+        raise FormatError(f"{path} is a folder; name a file in it") from None
+    except EOFError:
+        raise FormatError(f"{path} is cut off: its compressed data ends early. Copy it again") from None
+    except (lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
+        raise FormatError(f"{path} is damaged and cannot be unpacked ({error}). Copy it again") from None
+    except OSError as error:
+        raise FormatError(f"{path} cannot be read: {error.strerror or error}") from None
+
+
+def read_text(path: StrPath) -> str:
+    """The text of a table, with \\n for every line end."""
+    chunks, size = [], 0
+    with open_unpacked(path) as file:
+        while chunk := file.read(1 << 22):
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > MAX_TEXT_BYTES:
+                raise FormatError(
+                    f"{path} holds over {MAX_TEXT_BYTES >> 20} MiB of text; export a part of it"
+                )
+    data = b"".join(chunks)
+    if data.startswith(_SPREADSHEETS):
+        raise FormatError(f"{path} is a spreadsheet or a zip archive; save the table in it as CSV")
+    text = _decode(data).replace("\ufeff", "").replace("\0", "")
+    if not text.strip():
+        raise FormatError(f"{path} is empty")
+    return _LINE_END.sub("\n", text)
+
+
+def _decode(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    head = data[:2000]
+    # UTF-16 without a mark: every other byte of ASCII text is zero.
+    for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
+        if head[offset::2].count(0) > 0.4 * len(head) > 4 * head[1 - offset :: 2].count(0):
+            return data.decode(encoding, "replace")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")

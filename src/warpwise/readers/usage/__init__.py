@@ -1,0 +1,1 @@
+"""Usage logs: what a sampler saw of the hardware, as NumPy columns."""
