@@ -1,0 +1,292 @@
+"""WGSL, for WebGPU. It has no pointers to pass, no overloads and no implicit conversions.
+
+A kernel's arrays are bindings 1, 2, ... in the order of its parameters. Binding 0 is a uniform: `HEADER_WORDS`
+32-bit words (the first block of this dispatch and the size of the grid, each padded to four), then the other
+parameters in `SLOT_BYTES` each. The size of a block and of its dynamic shared memory are overrides.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import ClassVar
+
+import numpy as np
+
+from warpwise.compiler import ir
+from warpwise.compiler.render.base import RenderedKernel
+from warpwise.compiler.render.cfamily import INDENT, CFamily
+from warpwise.compiler.types import FLOAT32, INT64, NARROW, DType, Numbers
+from warpwise.errors import KernelError
+
+HEADER_WORDS = 8
+SLOT_BYTES = 8
+BLOCK_OVERRIDES = ("ww_block_x", "ww_block_y", "ww_block_z")
+DYNAMIC_OVERRIDE = "ww_dynamic_bytes"
+
+_WORD: DType = np.dtype("uint32")
+_DYNAMIC = "ww_dynamic"
+_TYPES = {"bool": "bool", "int32": "i32", "uint32": "u32", "float16": "f16", "float32": "f32"}
+_WIDE_TYPES = {**_TYPES, "int64": "i64", "uint64": "u64"}
+_NATIVE_ATOMICS = {name: f"atomic{name.title()}" for name in ("add", "min", "max", "and", "or", "xor")}
+_NATIVE_ATOMICS["exch"] = "atomicExchange"
+# The new value in a compare-and-swap loop, from `ww_old` and the operands.
+_UPDATES = {
+    "add": "ww_old + {0}",
+    "min": "select(ww_old, {0}, {0} < ww_old)",
+    "max": "select(ww_old, {0}, {0} > ww_old)",
+    "and": "ww_old & {0}",
+    "or": "ww_old | {0}",
+    "xor": "ww_old ^ {0}",
+    "exch": "{0}",
+    "cas": "{1}",
+}
+
+
+def _math_library() -> dict[str, str]:
+    text = resources.files(__package__).joinpath("wgsl_math.wgsl").read_text(encoding="utf-8")
+    found = ((re.search(r"^fn (\w+)", part, re.MULTILINE), part) for part in text.strip().split("\n\n"))
+    return {match[1]: part for match, part in found if match}
+
+
+_MATH = _math_library()
+_HELPERS = {
+    **_MATH,
+    "ww_half": "fn ww_half(bits: u32) -> f16 { return f16(unpack2x16float(bits).x); }",
+    **{f"ww_late_{t}": f"fn ww_late_{t}(x: {t}) -> {t} {{ return x; }}" for t in _WIDE_TYPES.values()},
+    # Vulkan leaves the remainder of a negative number undefined.
+    **{
+        f"ww_remainder_{t}": f"fn ww_remainder_{t}(a: {t}, b: {t}) -> {t} {{ return a - a / b * b; }}"
+        for t in ("i32", "i64")
+    },
+}
+
+
+def entry_point_lines(name: str, after: str = "") -> list[str]:
+    """An entry point that runs the kernel's body, and then the statements `after`."""
+    return [
+        f"@compute @workgroup_size({', '.join(BLOCK_OVERRIDES)})",
+        f"fn {name}(@builtin(local_invocation_id) thread: vec3u, @builtin(workgroup_id) block: vec3u) {{",
+        f"{INDENT}ww_body(thread, ww_launch.ww_first_block.xyz + block);",
+        *(INDENT + line for line in after.splitlines()),
+        "}",
+    ]
+
+
+def _memory_name(array: ir.Array) -> str:
+    return _DYNAMIC if array.space == "shared" and array.size is None else array.name
+
+
+class Wgsl(CFamily):
+    """For adapters with 64-bit integers, which keep Python's integers as wide as on other back ends."""
+
+    language = "WebGPU"
+    numbers = Numbers(INT64, FLOAT32)
+    barrier = "storageBarrier(); workgroupBarrier();"
+    declaration = "var {name}: {type} = {zero};"
+    local_array = "var {name}: array<{type}, {size}>;"
+    forever = "loop {"
+    helpers = _HELPERS
+    types: ClassVar[Mapping[str, str]] = _WIDE_TYPES
+    literals: ClassVar[Mapping[str, str]] = {
+        "int32": "{0}i",
+        "uint32": "{0}u",
+        "int64": "{0}li",
+        "uint64": "{0}lu",
+        "float32": "{0}f",
+    }
+    from_bits: ClassVar[Mapping[str, str]] = {"float16": "ww_half({0}u)", "float32": "ww_float({0}u)"}
+    positions: ClassVar[Mapping[str, str]] = {
+        "thread_idx": "{type}(ww_thread.{letter})",
+        "block_idx": "{type}(ww_block.{letter})",
+        "block_dim": "{type}(ww_block_{letter})",
+        "grid_dim": "{type}(ww_launch.ww_grid.{letter})",
+        "global_idx": "({type}(ww_block.{letter}) * {type}(ww_block_{letter}) + {type}(ww_thread.{letter}))",
+    }
+    operations: ClassVar[Mapping[str, str]] = {
+        **{name[3:]: f"{name}({{0}})" for name in _MATH},
+        **{name: f"ww_{name}({{0}}, {{1}})" for name in ("atan2", "hypot", "copysign", "fmod", "pow")},
+        "fabs": "abs({0})",
+        "rint": "round({0})",
+        "eq.f": "ww_equal({0}, {1})",
+        "ne.f": "(!ww_equal({0}, {1}))",
+        "neg.u": "({type}(0) - {0})",
+        "bit_xor.b": "({0} != {1})",
+        "invert.b": "(!{0})",
+        "cast": "{type}({0})",
+        "select": "select({2}, {1}, {0})",
+        "remainder.i": "ww_remainder_{type}({0}, {1})",
+        "shl": "({0} << u32({1}))",
+        "shr": "({0} >> u32({1}))",
+    }
+
+    def __init__(self) -> None:
+        self._uniforms: set[str] = set()
+        self._atomic: set[str] = set()
+        self._stored: dict[str, DType] = {}
+
+    def kernel(self, kernel: ir.Kernel) -> RenderedKernel:
+        self._uniforms = {parameter.name for parameter in kernel.parameters if parameter.role != "array"}
+        updates = (statement for statement in ir.walk(kernel.body) if isinstance(statement, ir.Atomic))
+        self._atomic = {_memory_name(update.array) for update in updates}
+        views: dict[str, list[ir.Array]] = {}
+        for array in ir.arrays(kernel.body):
+            views.setdefault(_memory_name(array), []).append(array)
+        self._stored = {name: self._stored_type(arrays) for name, arrays in views.items()}
+        return super().kernel(kernel)
+
+    def _stored_type(self, views: list[ir.Array]) -> DType:
+        """Memory is declared as plain words where WGSL cannot declare it as what it holds."""
+        array, dtypes = views[0], {view.dtype for view in views}
+        if len(dtypes) > 1:
+            if any(dtype.itemsize != _WORD.itemsize for dtype in dtypes):
+                names = " and ".join(sorted(dtype.name for dtype in dtypes))
+                raise KernelError(
+                    f"WebGPU cannot see its dynamic shared memory as both {names}: give the arrays fixed sizes"
+                )
+            return _WORD
+        if array.dtype.kind == "b" and array.space == "global":
+            raise KernelError("WebGPU has no arrays of bool: pass int32, or use another back end")
+        as_bits = _memory_name(array) in self._atomic or array.space == "constant"
+        return _WORD if as_bits and array.dtype == FLOAT32 else array.dtype
+
+    def frame(self, kernel: ir.Kernel, entry_point: str, body: list[str]) -> list[str]:
+        buffers = [parameter for parameter in kernel.parameters if parameter.role == "array"]
+        scalars = [parameter for parameter in kernel.parameters if parameter.role != "array"]
+        return [
+            "struct ww_Launch {",
+            f"{INDENT}ww_first_block: vec4u,",
+            f"{INDENT}ww_grid: vec4u,",
+            *(
+                f"{INDENT}@size({SLOT_BYTES}) {each.name}: "
+                f"{'u32' if each.dtype.kind == 'b' else self.type(each.dtype)},"
+                for each in scalars
+            ),
+            "}",
+            "@group(0) @binding(0) var<uniform> ww_launch: ww_Launch;",
+            # All are writable, since one buffer may be passed twice and may not be bound in two ways.
+            *(
+                f"@group(0) @binding({number}) var<storage, read_write> {each.name}: "
+                f"array<{self._element_type(each.name, each.dtype)}>;"
+                for number, each in enumerate(buffers, 1)
+            ),
+            *(f"override {name}: u32 = 1u;" for name in BLOCK_OVERRIDES),
+            *self._shared_arrays(kernel.body),
+            "fn ww_body(ww_thread: vec3u, ww_block: vec3u) {",
+            *body,
+            "}",
+            *entry_point_lines(entry_point),
+        ]
+
+    def _element_type(self, memory: str, dtype: DType) -> str:
+        stored = self.type(self._stored.get(memory, dtype))
+        return f"atomic<{stored}>" if memory in self._atomic else stored
+
+    def _shared_arrays(self, body: ir.Body) -> Iterator[str]:
+        shared = {_memory_name(array): array for array in ir.arrays(body) if array.space == "shared"}
+        for name, array in shared.items():
+            size = array.size or "ww_dynamic_size"
+            if name == _DYNAMIC:
+                yield f"override {DYNAMIC_OVERRIDE}: u32 = 0u;"
+                yield f"override {size}: u32 = max({DYNAMIC_OVERRIDE} / {array.dtype.itemsize}u, 1u);"
+            yield f"var<workgroup> {name}: array<{self._element_type(name, array.dtype)}, {size}>;"
+
+    def constant_array(self, array: ir.Array, values: str) -> str:
+        if array.dtype == FLOAT32:  # as bits, since a constant cannot be infinite
+            values = ", ".join(f"{bits:#x}u" for bits in np.array(array.values, FLOAT32).view(_WORD).tolist())
+        elif array.dtype.kind == "f":
+            values = ", ".join(f"{value!r}h" for value in array.values)
+        element = self._element_type(array.name, array.dtype)
+        return f"const {array.name} = array<{element}, {len(array.values)}>({values});"
+
+    def file(self, body: ir.Body, lines: list[str]) -> str:
+        text = super().file(body, lines)
+        return f"enable f16;\n{text}" if re.search(r"\bf16\b", text) else text
+
+    def expression(self, expression: ir.Expr) -> str:
+        if isinstance(expression, ir.Position):
+            template = self.positions[expression.name]
+            return template.format(letter="xyz"[expression.axis], type=self.type(expression.dtype))
+        return super().expression(expression)
+
+    def operation(self, operation: ir.Op) -> str:
+        operands = [self.expression(operand) for operand in operation.args]
+        if all(map(_is_known_early, operation.args)):
+            # An overflow is an error in what WGSL can work out before the launch, and it cannot see into a call.
+            operands[0] = f"ww_late_{self.type(operation.args[0].dtype)}({operands[0]})"
+        return self.template(operation).format(*operands, type=self.type(operation.dtype))
+
+    def constant(self, constant: ir.Const) -> str:
+        if constant.dtype.kind == "i" and constant.value == np.iinfo(constant.dtype).min:
+            # Plain arithmetic, which a constant array may hold.
+            return f"({self.constant(ir.Const(constant.value + 1, constant.dtype))} - 1)"
+        return super().constant(constant)
+
+    def variable(self, variable: ir.Var) -> str:
+        if variable.name not in self._uniforms:
+            return variable.name
+        field = f"ww_launch.{variable.name}"
+        return f"({field} != 0u)" if variable.dtype.kind == "b" else field
+
+    def element(self, array: ir.Array, index: ir.Expr) -> str:
+        text = self.bare(index)
+        if _is_known_early(index):  # out of bounds, it would be an error even where it is never reached
+            text = f"ww_late_{self.type(index.dtype)}({text})"
+        return f"{_memory_name(array)}[u32({text})]"
+
+    def load(self, load: ir.Load) -> str:
+        text = self.element(load.array, load.index)
+        return self._from_memory(load.array, f"atomicLoad(&{text})" if self._is_atomic(load.array) else text)
+
+    def store(self, store: ir.Store) -> str:
+        element = self.element(store.array, store.index)
+        value = self._to_memory(store.array, self.bare(store.value))
+        return (
+            f"atomicStore(&{element}, {value});" if self._is_atomic(store.array) else f"{element} = {value};"
+        )
+
+    def atomic(self, atomic: ir.Atomic) -> list[str]:
+        array, operands = atomic.array, [self.expression(operand) for operand in atomic.operands]
+        element = self.element(array, atomic.index)
+        if atomic.name in _NATIVE_ATOMICS and self._stored[_memory_name(array)] == array.dtype:
+            call = f"{_NATIVE_ATOMICS[atomic.name]}(&{element}, {operands[0]});"
+            return [f"{atomic.target.name} = {call}" if atomic.target else call]
+        names = [f"ww_operand{number}" for number in range(len(operands))]
+        new = self._to_memory(array, _UPDATES[atomic.name].format(*names))
+        finished = "atomicCompareExchangeWeak(ww_at, ww_seen, ww_new).exchanged"
+        if atomic.name == "cas":
+            finished = f"ww_seen != {self._to_memory(array, names[0])} || {finished}"
+        found = f"{atomic.target.name} = ww_old; " if atomic.target else ""
+        lines = [
+            f"let ww_at = &{element};",
+            *(f"let {name} = {operand};" for name, operand in zip(names, operands, strict=True)),
+            "loop {",
+            f"{INDENT}let ww_seen = atomicLoad(ww_at);",
+            f"{INDENT}let ww_old = {self._from_memory(array, 'ww_seen')};",
+            f"{INDENT}let ww_new = {new};",
+            f"{INDENT}if {finished} {{ {found}break; }}",
+            "}",
+        ]
+        return ["{", *(INDENT + line for line in lines), "}"]
+
+    def _is_atomic(self, array: ir.Array) -> bool:
+        return _memory_name(array) in self._atomic
+
+    def _from_memory(self, array: ir.Array, text: str) -> str:
+        same = self._stored[_memory_name(array)] == array.dtype
+        return text if same else f"bitcast<{self.type(array.dtype)}>({text})"
+
+    def _to_memory(self, array: ir.Array, text: str) -> str:
+        return text if self._stored[_memory_name(array)] == array.dtype else f"bitcast<u32>({text})"
+
+
+def _is_known_early(expression: ir.Expr) -> bool:
+    """Whether WGSL takes it for a constant or an override."""
+    is_block_size = isinstance(expression, ir.Position) and expression.name == "block_dim"
+    return is_block_size or isinstance(expression, ir.Const)
+
+
+class NarrowWgsl(Wgsl):
+    """For adapters with nothing of 64 bits."""
+
+    numbers = NARROW
+    types: ClassVar[Mapping[str, str]] = _TYPES
