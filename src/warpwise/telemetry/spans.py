@@ -5,9 +5,14 @@ None, so that a hot path pays for one attribute read: `if (sink := spans.sink) i
 All times are `time.time_ns()`, which every process on the machine shares.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
+
+from warpwise.errors import ConfigError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class DeviceWork(NamedTuple):
@@ -60,11 +65,34 @@ class WorkerSink(Sink, Protocol):
 sink: Sink | None = None
 
 
-@contextmanager
-def span(name: str) -> Iterator[None]:
+class span:
     """Marks a block, or a decorated function, as a named region. Outside a recording it does nothing."""
-    if (recorder := sink) is None:
-        yield
-    else:
-        with recorder.region(str(name)):
-            yield
+
+    def __init__(self, name: str) -> None:
+        if callable(name):
+            raise ConfigError('span needs a name: write `@span("name")`, not `@span`')
+        self._name = str(name)
+        self._open: list[AbstractContextManager[object]] = []
+
+    def __enter__(self) -> None:
+        region = nullcontext() if (recorder := sink) is None else recorder.region(self._name)
+        region.__enter__()
+        self._open.append(region)
+
+    def __exit__(self, *_: object) -> None:
+        self._open.pop().__exit__(None, None, None)
+
+    def __call__(self, function: _Function) -> _Function:
+        from inspect import iscoroutinefunction  # slow to import, and only decorators need it
+
+        name = self._name
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with span(name):
+                return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with span(name):
+                return await function(*args, **kwargs)
+
+        return cast(_Function, wraps(function)(call_async if iscoroutinefunction(function) else call))

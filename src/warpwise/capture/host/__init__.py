@@ -1,0 +1,1 @@
+"""What Python did: exact stacks at launches, spawns and spans, and sampled stacks in between."""

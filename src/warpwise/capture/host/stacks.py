@@ -1,0 +1,106 @@
+"""Turns a live Python frame into the chain of calls that the user should see.
+
+Each frame that has been seen carries its `Call` in `f_trace`, a slot that lies unused without a debugger.
+That tells one call of a function from the next without keeping the frame and its locals alive, and lets
+a walk stop at the first frame that it knows.
+"""
+
+from enum import Enum
+from types import FrameType
+
+from warpwise.capture.sources import Owner, frame_name, owner_of
+
+MAX_DEPTH = 200
+_RESUMABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
+
+
+class Zone(Enum):
+    """Who is in charge at a frame, which decides whether the library frames below it are shown."""
+
+    HOST = "what started the user's code: a thread's start-up, a notebook, a test runner"
+    USER = "the user"
+    RUNTIME = "our runtime: a library that it calls directly may be a task's function"
+    OURS = "Warpwise"
+
+
+class Call:
+    """One call of one function. It has no name if it is hidden; `caller` is the nearest that is shown."""
+
+    __slots__ = ("caller", "depth", "latest", "name", "zone")
+
+    def __init__(self, name: str | None, caller: "Call | None", zone: Zone) -> None:
+        self.name = name
+        self.caller = caller
+        self.zone = zone
+        self.depth: int = (caller.depth if caller else 0) + (name is not None)
+        self.latest: Call | None = None
+
+    @property
+    def shown(self) -> "Call | None":
+        return self if self.name else self.caller
+
+    def __call__(self, *_: object) -> None:
+        """A debugger that starts later takes this object for the frame's trace function."""
+
+
+_THREAD = Call(None, None, Zone.HOST)
+_ROOTS: dict[FrameType, Call] = {}
+
+
+def root_at(frame: FrameType) -> None:
+    """Hides `frame` and its callers. All that it calls is the user's program."""
+    _ROOTS[frame] = Call(None, None, Zone.USER)
+
+
+def observe(frame: FrameType | None) -> Call | None:
+    """The innermost shown call of the stack that ends in `frame`."""
+    unknown = []
+    call = _THREAD
+    while frame is not None:
+        known = _ROOTS.get(frame) or frame.f_trace
+        # A generator may have another caller each time that it is resumed.
+        if type(known) is Call and not frame.f_code.co_flags & _RESUMABLE:
+            call = known
+            break
+        unknown.append(frame)
+        frame = frame.f_back
+    for frame in reversed(unknown):
+        call = _call_of(frame, call)
+    return call.shown
+
+
+def _call_of(frame: FrameType, parent: Call) -> Call:
+    mark, caller = frame.f_trace, parent.shown
+    if type(mark) is Call and mark.caller is caller:
+        return mark
+    code = frame.f_code
+    # The main program of a notebook or of `python -c` has no file.
+    typed_in = code.co_filename.startswith("<") and frame.f_globals.get("__name__") == "__main__"
+    shown, zone = place(Owner.USER if typed_in else owner_of(code.co_filename), parent.zone)
+    shown = shown and parent.depth < MAX_DEPTH
+    name = frame_name(code.co_filename, code.co_firstlineno, code.co_name) if shown else None
+    call = Call(name, caller, zone)
+    if mark is None or type(mark) is Call:
+        frame.f_trace = call
+    elif name is not None:
+        # A debugger or a coverage tool has the slot: calls in a row of one function then count as one.
+        holder = caller or _THREAD
+        if holder.latest is not None and holder.latest.name == name:
+            return holder.latest
+        holder.latest = call
+    return call
+
+
+def place(owner: Owner, zone: Zone) -> tuple[bool, Zone]:
+    """Whether a frame of `owner` that is called from `zone` is shown, and the zone below it."""
+    if owner is Owner.USER:
+        return True, Zone.USER
+    if owner is Owner.OURS:
+        return False, Zone.OURS
+    if owner is Owner.RUNTIME:
+        return False, Zone.RUNTIME
+    if owner is Owner.PLUMBING:
+        return False, zone
+    if zone is Zone.USER or (zone is Zone.RUNTIME and owner is Owner.LIBRARY):
+        return True, Zone.USER
+    return False, Zone.HOST if zone is Zone.HOST else Zone.OURS

@@ -1,0 +1,1 @@
+"""Records a PyTorch program through torch.profiler, without a change to the program."""

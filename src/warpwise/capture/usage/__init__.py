@@ -1,0 +1,1 @@
+"""How hard the hardware worked, sampled from processes of their own."""
