@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from warpwise.errors import FormatError, MissingFileError
+from warpwise.errors import FormatError, MissingFileError, WarpwiseError
 
 StrPath = str | os.PathLike[str]
 
@@ -20,7 +20,7 @@ MAX_TEXT_BYTES = 512 << 20
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
 }
 # UTF-32 comes first: its little-endian mark begins with that of UTF-16.
 _MARKS = (
@@ -45,7 +45,7 @@ def open_unpacked(path: StrPath) -> Iterator[IO[bytes]]:
             else:
                 with unpack(file) as unpacked:
                     yield unpacked
-    except FormatError:
+    except WarpwiseError:
         raise
     except FileNotFoundError:
         raise MissingFileError(f"{path} does not exist") from None
@@ -73,10 +73,14 @@ def read_text(path: StrPath) -> str:
     data = b"".join(chunks)
     if data.startswith(_SPREADSHEETS):
         raise FormatError(f"{path} is a spreadsheet or a zip archive; save the table in it as CSV")
-    text = _decode(data).replace("\ufeff", "").replace("\0", "")
+    text = decode_text(data)
     if not text.strip():
         raise FormatError(f"{path} is empty")
-    return _LINE_END.sub("\n", text)
+    return text
+
+
+def decode_text(data: bytes) -> str:
+    return _LINE_END.sub("\n", _decode(data).replace("\ufeff", "").replace("\0", ""))
 
 
 def _decode(data: bytes) -> str:

@@ -1,0 +1,101 @@
+"""Reads a .ncu-rep through NVIDIA's own module."""
+
+import glob
+import importlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from warpwise.errors import FormatError, MissingExtraError, install_hint
+from warpwise.ncu.interface import IAction, IContext, IRange
+
+_INSTALLS = (
+    "/opt/nvidia/nsight-compute/*/extras/python",
+    "/usr/local/cuda*/nsight-compute*/extras/python",
+    "/usr/local/NVIDIA-Nsight-Compute*/extras/python",
+    "/usr/lib/nsight-compute/extras/python",
+    "/Applications/NVIDIA Nsight Compute*.app/Contents/MacOS/python",
+    "C:/Program Files/NVIDIA Corporation/Nsight Compute*/extras/python",
+)
+
+
+class _Actions(Sequence[IAction]):
+    """Fetches each action once: every fetch parses it anew, into memory that NVIDIA's reader never frees."""
+
+    def __init__(self, native_range: Any, needed: object) -> None:
+        self._range, self._needed = native_range, needed
+        self._fetched: dict[int, IAction] = {}
+
+    def __len__(self) -> int:
+        return self._range.num_actions()
+
+    def __getitem__(self, key: Any) -> Any:
+        index = range(len(self))[key]
+        if isinstance(index, range):
+            return [self[one] for one in index]
+        if index not in self._fetched:
+            action = self._fetched[index] = self._range.action_by_idx(index)
+            action._needed = self._needed  # it reads from the file lazily, and may outlive its report
+        return self._fetched[index]
+
+
+class _Range(IRange):
+    def __init__(self, native_range: Any, needed: object) -> None:
+        super().__init__(_Actions(native_range, needed))
+        self._range = native_range
+
+    def actions_by_nvtx(self, includes: Iterable[str], excludes: Iterable[str]) -> tuple[int, ...]:
+        return tuple(self._range.actions_by_nvtx(list(includes), list(excludes)))
+
+
+def load_native(source: str, path: str, keep_alive: object = None) -> IContext:
+    """`source` names the report in messages. `keep_alive` lives for as long as any part of the report does."""
+    module = nvidia_reader(source)
+    try:
+        context = module.load_report(path)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise FormatError(f"NVIDIA's reader cannot load {source}: {error}") from None
+    ranges = [_Range(native_range, (context, keep_alive)) for native_range in context or ()]
+    if not any(map(len, ranges)):
+        raise FormatError(
+            f"{source} holds no kernels. Either ncu profiled none, or the file is damaged, or it comes from a "
+            "Nsight Compute newer than the reader (`pip install -U ncu-report`)"
+        )
+    return IContext(ranges)
+
+
+def nvidia_reader(source: str) -> ModuleType:
+    """The module of the `ncu` extra, else that of the newest Nsight Compute installed."""
+    for folder in (None, *installed_readers()):
+        if folder:
+            sys.path.insert(0, folder)
+        try:
+            return importlib.import_module("ncu_report")
+        except ImportError:
+            continue
+        finally:
+            if folder:
+                sys.path.remove(folder)
+    raise MissingExtraError(
+        f"reading {source} needs the `ncu` extra or an installed Nsight Compute: {install_hint('ncu')}. "
+        "The output of `ncu --import FILE --csv --page raw` is read without either"
+    )
+
+
+def installed_readers() -> list[str]:
+    """Folders that hold `ncu_report`, newest version first."""
+    folders = {folder for pattern in _INSTALLS for folder in glob.glob(pattern)}
+    if command := shutil.which("ncu"):
+        folders.add(os.fspath(Path(command).resolve().parent / "extras" / "python"))
+    return sorted(
+        filter(os.path.isdir, folders),
+        key=lambda folder: [
+            int(part) for part in re.findall(r"\d+", re.sub(r".*?(?=20\d\d\.)", "", folder, count=1))
+        ],
+        reverse=True,
+    )
