@@ -1,0 +1,1 @@
+"""The HTML views: single files that work offline."""

@@ -1,0 +1,94 @@
+"""Fills the templates. They escape every value, and the scripts set users' text as text alone."""
+
+import html
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from warpwise.analysis import names
+from warpwise.report.html import changes, charts, roofline, sections
+
+if TYPE_CHECKING:
+    from warpwise.analysis.study import Study
+    from warpwise.ncu.diagnosis import Diagnosis
+
+FOLDER = Path(__file__).parent
+MOST_DIAGNOSES = 24
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(FOLDER / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["asset"] = lambda name: Markup((FOLDER / "assets" / name).read_text(encoding="utf-8"))
+    environment.filters.update(
+        duration=names.duration, percent=names.percent, short_kernel=names.short_kernel, embed=_embed
+    )
+    return environment
+
+
+def _embed(value: object) -> Markup:
+    """JSON that cannot end the script element which holds it."""
+    return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
+
+
+def _render(template: str, **values: Any) -> str:
+    page = _environment().get_template(template).render(**values)
+    return page.encode(errors="backslashreplace").decode()  # a path may hold bytes that are not UTF-8
+
+
+def _diagnoses(study: "Study") -> list["Diagnosis"]:
+    """The longest profiled launch of each kernel; those with a defect come first."""
+    longest: dict[str, Diagnosis] = {}
+    kernels = study.counters.report.kernels if study.counters else ()
+    for kernel in sorted(kernels, key=lambda kernel: -(kernel.duration_ns or 0)):
+        longest.setdefault(kernel.signature, kernel)
+    return sorted(longest.values(), key=lambda kernel: not kernel.defects)[:MOST_DIAGNOSES]
+
+
+def render_report(study: "Study") -> str:
+    data = study.data
+    tree = charts.tree_columns(data["tree"], data["measure"])
+    diagnoses = _diagnoses(study)
+    metrics = data["usage"]["metrics"] if data["usage"] else []
+    drawing = {
+        "measure": data["measure"],
+        "tree": tree,
+        "timeline": charts.timeline(study.trace, study.usage, tree),
+        "metrics": [[metric, names.metric_label(metric)] for metric in metrics],
+        "paths": {module["name"]: module["path"] for module in data["modules"] if module["path"]},
+        "categories": {kernel["name"]: kernel["category"] for kernel in data["kernels"]},
+    }
+    return _render(
+        "report.html",
+        data=data,
+        sections=sections,
+        drawing=drawing,
+        diagnoses=diagnoses,
+        roofline=roofline.lay_out(diagnoses),
+    )
+
+
+def render_ranks(data: dict[str, Any]) -> str:
+    return _render("ranks.html", data=data, sections=sections)
+
+
+def render_diff(data: dict[str, Any]) -> str:
+    return _render("diff.html", data=data, tiles=changes.tiles(data), tables=changes.tables(data))
+
+
+def inline(page: str) -> str:
+    """The page in a frame of its own, so that a notebook's styles and scripts stay apart from it."""
+    return (
+        '<iframe title="Warpwise report" sandbox="allow-scripts" style="width:100%;height:820px;border:0" '
+        f'srcdoc="{html.escape(page)}"></iframe>'
+    )
