@@ -70,11 +70,16 @@ def _weights(contexts: Sequence["DeviceContext"], config: MultiGpuConfig) -> lis
     if config.weights:
         raise ConfigError(f"weights need strategy='manual'; {config.strategy} chooses its own")
     if config.strategy == LoadBalanceStrategy.memory_aware:
-        # WebGPU does not tell a device's memory, but that is at least its largest buffer.
-        return [each.device.total_memory or each.driver.limits.buffer_bytes for each in contexts]
+        return _with_gaps_filled([each.device.total_memory for each in contexts])
     if config.strategy == LoadBalanceStrategy.compute_aware:
-        return [max(each.device.compute_units, 1) for each in contexts]
+        return _with_gaps_filled([each.device.compute_units for each in contexts])
     return [1] * len(contexts)
+
+
+def _with_gaps_filled(figures: list[int]) -> list[float]:
+    """A device that does not report a figure, as under WebGPU, counts as the least of those that do."""
+    least = min(filter(None, figures), default=1)
+    return [figure or least for figure in figures]
 
 
 class DeviceGroup:
@@ -120,7 +125,7 @@ class DeviceGroup:
         return [(context, offset, size) for context, offset, size in shares if size]
 
     def _run(self, total: int, job: Callable[["DeviceContext", int, int], T]) -> list[T]:
-        """Runs `job(context, offset, size)` for all shares at once. Returns, or raises, when all have ended."""
+        """Runs `job(context, offset, size)` for all shares at once. Even a failure waits for them all."""
         shares = self._shares(total)
         if len(shares) < 2:
             return [self._run_share(job, *share) for share in shares]

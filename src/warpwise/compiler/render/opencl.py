@@ -70,7 +70,7 @@ def extensions(source: str) -> list[str]:
 
 
 class OpenCL(CFamily):
-    """A pointer for an array and a value for the rest; dynamic shared memory is one more parameter, the last."""
+    """A pointer for an array, a value for the rest, and last a pointer for dynamic shared memory."""
 
     language = "OpenCL"
     barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"

@@ -1,11 +1,12 @@
 """WGSL, for WebGPU. It has no pointers to pass, no overloads and no implicit conversions.
 
-A kernel's arrays are bindings 1, 2, ... in the order of its parameters. Binding 0 is a uniform: `HEADER_WORDS`
-32-bit words (the first block of this dispatch and the size of the grid, each padded to four), then the other
-parameters in `SLOT_BYTES` each. The size of a block and of its dynamic shared memory are overrides.
+A kernel's arrays are bindings 1, 2, ... in the order of its parameters. Binding 0 is a uniform: the first
+block of this dispatch and the size of the grid, as `HEADER` packs them, and then the other parameters in
+`SLOT_BYTES` each. The size of a block and of its dynamic shared memory are overrides.
 """
 
 import re
+import struct
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import ClassVar
@@ -18,7 +19,7 @@ from warpwise.compiler.render.cfamily import INDENT, CFamily
 from warpwise.compiler.types import FLOAT32, INT64, NARROW, DType, Numbers
 from warpwise.errors import KernelError
 
-HEADER_WORDS = 8
+HEADER = struct.Struct("<3I4x3I4x")
 SLOT_BYTES = 8
 BLOCK_OVERRIDES = ("ww_block_x", "ww_block_y", "ww_block_z")
 DYNAMIC_OVERRIDE = "ww_dynamic_bytes"
@@ -141,7 +142,7 @@ class Wgsl(CFamily):
             if any(dtype.itemsize != _WORD.itemsize for dtype in dtypes):
                 names = " and ".join(sorted(dtype.name for dtype in dtypes))
                 raise KernelError(
-                    f"WebGPU cannot see its dynamic shared memory as both {names}: give the arrays fixed sizes"
+                    f"WebGPU cannot see dynamic shared memory as both {names}: give the arrays fixed sizes"
                 )
             return _WORD
         if array.dtype.kind == "b" and array.space == "global":
@@ -211,7 +212,7 @@ class Wgsl(CFamily):
     def operation(self, operation: ir.Op) -> str:
         operands = [self.expression(operand) for operand in operation.args]
         if all(map(_is_known_early, operation.args)):
-            # An overflow is an error in what WGSL can work out before the launch, and it cannot see into a call.
+            # Overflow is an error in what WGSL works out before the launch, but it cannot see into a call.
             operands[0] = f"ww_late_{self.type(operation.args[0].dtype)}({operands[0]})"
         return self.template(operation).format(*operands, type=self.type(operation.dtype))
 

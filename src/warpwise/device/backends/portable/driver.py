@@ -1,0 +1,219 @@
+"""The operations of a back end that has nothing but memory and compile-and-launch."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.compiler.pipeline import render_kernel
+from warpwise.compiler.render.base import Renderer
+from warpwise.compiler.types import FLOAT32, INT32, ArrayType, DType, ScalarType
+from warpwise.device.backends.portable import kernels
+from warpwise.device.backends.portable.kernels import HELD, PART, THREADS, TILE
+from warpwise.device.backends.portable.timing import series
+from warpwise.device.backends.protocol import (
+    Code,
+    DeviceArray,
+    Driver,
+    Expression,
+    Launch,
+    Map,
+    MapReduce,
+    Product,
+    Reduced,
+    Reduction,
+    Softmax,
+    Work,
+)
+from warpwise.device.config import DeviceType
+from warpwise.device.selection import Device, describe
+from warpwise.errors import GPUTypeError, KernelError
+
+_ROUNDS = 32  # elements that a thread adds up alone: few enough for a float32 sum to stay as good as NumPy's
+_TERMS_A_LAUNCH = 16384  # of a product's sums
+_COMBINATIONS: dict[Reduction, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+
+
+class _Program:
+    """A kernel, compiled for the types of its first launch. Its arguments are arrays and integers."""
+
+    def __init__(self, driver: "PortableDriver", kernel: kernels.Kernel) -> None:
+        self._driver = driver
+        self._kernel = kernel
+        self._launch: Launch | None = None
+
+    def __call__(
+        self, queue: Any, blocks: int, *arguments: DeviceArray | int, threads: int = THREADS
+    ) -> Work:
+        launch = self._launch or self._compile(arguments)
+        values: list[Any] = []
+        for parameter in self._parameters:
+            value: Any = arguments[parameter.argument]
+            if parameter.role == "extent":
+                value = value.shape[parameter.axis]
+            values.append(value if parameter.role == "array" else parameter.dtype.type(value))
+        return launch(queue, (blocks, 1, 1), (threads, 1, 1), 0, values)
+
+    def _compile(self, arguments: Sequence[DeviceArray | int]) -> Launch:
+        renderer = self._driver.renderer
+        types = [
+            ArrayType(each.dtype, len(each.shape))
+            if isinstance(each, DeviceArray)
+            else ScalarType(renderer.numbers.integer)
+            for each in arguments
+        ]
+        rendered = render_kernel(self._kernel, types, renderer)
+        self._parameters = rendered.parameters
+        self._launch = self._driver.compile(Code(rendered.source, rendered.entry_point, rendered))
+        return self._launch
+
+
+class _Scratch:
+    """Two blocks of memory for partial results. A queue runs in order, so all its work can share them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.nbytes = 0
+        self.blocks: list[Any] = []
+
+
+class PortableDriver(Driver):
+    renderer: type[Renderer]
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._scratches: WeakKeyDictionary[Any, _Scratch] = WeakKeyDictionary()
+        # PoCL runs a block's threads one after another. lavapipe runs them side by side, as a GPU does.
+        self._threads_take_turns = device.device_type == DeviceType.software and self.dialect == "opencl"
+
+    def map(self, expression: Expression) -> Map:
+        kernel = kernels.mapping(expression.function, len(expression.inputs) == 2, expression.filters)
+        program = _Program(self, kernel)
+        threads = self.limits.threads_per_block if self._threads_take_turns else THREADS
+
+        def run(queue: Any, inputs: Sequence[DeviceArray], values: DeviceArray, flags: Any) -> Work:
+            arrays = map(_flat, (inputs[0], inputs[-1], values, flags or values))
+            return program(queue, _cover(values.size, threads), *arrays, threads=threads)
+
+        return run
+
+    def map_reduce(self, expression: Expression, reduction: Reduction) -> MapReduce:
+        neutral = self._neutral(expression.result, reduction)
+        combine, filters = _COMBINATIONS[reduction], expression.filters
+        binary = len(expression.inputs) == 2
+        program = _Program(
+            self,
+            kernels.reducing(
+                expression.function, binary, filters, combine, neutral, self._threads_take_turns
+            ),
+        )
+
+        def reduce(queue: Any, first: DeviceArray, second: DeviceArray, rounds: int) -> Reduced:
+            blocks = _cover(first.size, THREADS * rounds)
+            with self._scratch(queue, (blocks,), neutral.dtype, INT32) as (partials, counts):
+                work = program(queue, blocks, first, second, partials, counts, rounds)
+                values = self._read(queue, partials)
+                kept = int(self._read(queue, counts).sum(dtype=np.int64)) if filters else first.size
+            with np.errstate(all="ignore"):  # infinities of both signs make NaN
+                value = combine.reduce(values, dtype=np.float64 if values.dtype.kind == "f" else None)
+            return Reduced(value.item(), kept, work)
+
+        def run(queue: Any, inputs: Sequence[DeviceArray]) -> Reduced:
+            first, second = _flat(inputs[0]), _flat(inputs[-1])
+            try:
+                return reduce(queue, first, second, _ROUNDS)
+            except LoopLimitError:  # give each element all of a thread's rounds
+                return reduce(queue, first, second, 1)
+
+        return run
+
+    def product(self, dtype: DType) -> Product:
+        program = _Program(self, kernels.multiplying(_computed_in(dtype).type))
+
+        def run(queue: Any, a: DeviceArray, b: DeviceArray, result: DeviceArray) -> Work:
+            (rows, terms), columns = a.shape, b.shape[1]
+            result = DeviceArray(result.memory, (rows, columns), dtype)
+            blocks = _cover(rows, TILE) * _cover(columns, TILE)
+            return series(
+                [
+                    program(queue, blocks, a, b, result, begin, min(begin + _TERMS_A_LAUNCH, terms))
+                    for begin in range(0, terms, _TERMS_A_LAUNCH)
+                ]
+            )
+
+        return run
+
+    def softmax(self, dtype: DType) -> Softmax:
+        real = _computed_in(dtype)
+        short_rows, measure, merge, normalise = (
+            _Program(self, each) for each in kernels.normalising(real.type)
+        )
+
+        def run(queue: Any, source: DeviceArray, target: DeviceArray) -> Work:
+            length = source.shape[-1] if source.shape else 1
+            count = source.size // length
+            rows, result = (DeviceArray(each.memory, (count, length), dtype) for each in (source, target))
+            if length <= PART:
+                team = 1 << (_cover(length, HELD) - 1).bit_length()
+                return short_rows(queue, _cover(count * team, THREADS), rows, result, team)
+            parts = _cover(length, PART)
+            with self._scratch(queue, (count, parts), real, real) as figures:
+                return series(
+                    [
+                        measure(queue, count * parts, rows, *figures),
+                        merge(queue, count, *figures),
+                        normalise(queue, count * parts, rows, result, *figures),
+                    ]
+                )
+
+        return run
+
+    def _neutral(self, dtype: DType, reduction: Reduction) -> np.generic:
+        """The value that changes no result, in the type in which results are combined."""
+        if dtype.kind == "f":
+            return _computed_in(dtype).type({"sum": 0, "min": math.inf, "max": -math.inf}[reduction])
+        if reduction != "sum":
+            whole = np.promote_types(dtype, INT32) if dtype.itemsize < INT32.itemsize else dtype
+            return whole.type(np.iinfo(whole).max if reduction == "min" else np.iinfo(whole).min)
+        if "int64" not in self.device.features:
+            raise GPUTypeError(
+                f"integers add up in int64, which {describe(self.device)} lacks: convert them to float32"
+            )
+        return np.uint64(0) if dtype.kind == "u" else np.int64(0)
+
+    @contextmanager
+    def _scratch(self, queue: Any, shape: tuple[int, ...], *dtypes: DType) -> Iterator[list[DeviceArray]]:
+        scratch = self._scratches.setdefault(queue, _Scratch())
+        nbytes = math.prod(shape) * max(dtype.itemsize for dtype in dtypes)
+        with scratch.lock:
+            if scratch.nbytes < nbytes:
+                scratch.blocks, scratch.nbytes = [self.allocate(nbytes) for _ in dtypes], nbytes
+            yield [
+                DeviceArray(block, shape, dtype) for block, dtype in zip(scratch.blocks, dtypes, strict=True)
+            ]
+
+    def _read(self, queue: Any, array: DeviceArray) -> NDArray[Any]:
+        host = np.empty(array.shape, array.dtype)
+        self.download(queue, array, host)
+        return host
+
+
+class LoopLimitError(KernelError):
+    """A thread ran more loop rounds than its device allows."""
+
+
+def _flat(array: DeviceArray) -> DeviceArray:
+    return array if len(array.shape) == 1 else DeviceArray(array.memory, (array.size,), array.dtype)
+
+
+def _cover(size: int, piece: int) -> int:
+    return -(-size // piece)
+
+
+def _computed_in(dtype: DType) -> DType:
+    return np.promote_types(dtype, FLOAT32) if dtype.kind == "f" else dtype

@@ -1,0 +1,88 @@
+"""Work that a device timed on its own clock, placed on the host's."""
+
+import threading
+from abc import abstractmethod
+from typing import NamedTuple
+
+from warpwise.device.backends.protocol import Work
+
+
+class Reading(NamedTuple):
+    """A start and an end on the device's clock, and the bounds that they put on its offset from the host's."""
+
+    start: int
+    end: int
+    least_offset: int
+    greatest_offset: int
+
+
+class DeviceClock:
+    """The offset from a device's clock to `time.time_ns()`, which neither API reports.
+
+    It moves only when a reading contradicts it. So it follows drift, and neighbouring work keeps its spacing.
+    """
+
+    def __init__(self) -> None:
+        self._offset: int | None = None
+        self._lock = threading.Lock()
+
+    def offset(self, reading: Reading) -> int:
+        with self._lock:
+            known = reading.least_offset if self._offset is None else self._offset
+            self._offset = max(reading.least_offset, min(known, reading.greatest_offset))
+            return self._offset
+
+
+class TimedWork(Work):
+    """Lengths of time come from the device's clock alone; only `interval` involves the host's."""
+
+    def __init__(self, clock: DeviceClock) -> None:
+        self._clock = clock
+        self._offset: int | None = None
+
+    @abstractmethod
+    def reading(self) -> Reading:
+        """Waits for the work."""
+
+    def interval(self) -> tuple[int, int]:
+        reading = self.reading()
+        if self._offset is None:
+            self._offset = self._clock.offset(reading)
+        return reading.start + self._offset, reading.end + self._offset
+
+    def duration_ns(self) -> int:
+        reading = self.reading()
+        return reading.end - reading.start
+
+    def ns_after(self, earlier: Work) -> int:
+        if isinstance(earlier, TimedWork):
+            return self.reading().end - earlier.reading().end
+        return super().ns_after(earlier)
+
+
+class Series(Work):
+    """Launches that follow each other on one queue, as one piece of work."""
+
+    def __init__(self, first: Work, last: Work) -> None:
+        self._first = first
+        self.last: Work = last.last if isinstance(last, Series) else last
+
+    def done(self) -> bool:
+        return self.last.done()
+
+    def wait(self) -> None:
+        self.last.wait()
+
+    def interval(self) -> tuple[int, int]:
+        start = self._first.interval()[0]
+        return start, start + self.duration_ns()
+
+    def duration_ns(self) -> int:
+        return self._first.duration_ns() + self.ns_after(self._first)
+
+    def ns_after(self, earlier: Work) -> int:
+        return self.last.ns_after(earlier.last if isinstance(earlier, Series) else earlier)
+
+
+def series(launches: list[Work]) -> Work:
+    return launches[0] if len(launches) == 1 else Series(launches[0], launches[-1])

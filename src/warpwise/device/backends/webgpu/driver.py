@@ -1,0 +1,73 @@
+"""Memory and transfers on one WebGPU device."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.compiler.render.wgsl import NarrowWgsl, Wgsl
+from warpwise.device.backends.portable.driver import PortableDriver
+from warpwise.device.backends.protocol import Code, DeviceArray, Launch, Limits, Work
+from warpwise.device.backends.webgpu.queue import WORD, WebGpuQueue, faults, whole_words
+from warpwise.device.backends.webgpu.shader import Shader
+from warpwise.device.selection import Device
+
+_WANTED = {"timestamp-query", "shader-f16", "shader-int64", "shader-int64-atomic-all-ops"}
+_LARGEST_ELEMENT = 8
+# Elements are addressed with 32 bits, and blocks beyond one dispatch's limit take further dispatches.
+_MOST_BYTES = _MOST_BLOCKS = 2**31 - 1
+
+
+class WebGpuDriver(PortableDriver):
+    dialect = "wgsl"
+    default_queue: WebGpuQueue
+
+    def __init__(self, adapter: Any, device: Device) -> None:
+        super().__init__(device)
+        self.renderer = Wgsl if "int64" in device.features else NarrowWgsl
+        with faults(device):
+            self._handle = adapter.request_device_sync(required_features=sorted(_WANTED & adapter.features))
+            self.default_queue = WebGpuQueue(self._handle, device)
+        limits = self._handle.limits
+        x, y, z = (limits[f"max-compute-workgroup-size-{axis}"] for axis in "xyz")
+        largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MOST_BYTES)
+        self.limits = Limits(
+            threads_per_block=limits["max-compute-invocations-per-workgroup"],
+            block=(x, y, z),
+            grid=(_MOST_BLOCKS, _MOST_BLOCKS, _MOST_BLOCKS),
+            shared_bytes=limits["max-compute-workgroup-storage-size"],
+            buffer_bytes=largest - largest % _LARGEST_ELEMENT,
+        )
+
+    def allocate(self, nbytes: int) -> Any:
+        size = whole_words(max(nbytes, _LARGEST_ELEMENT))  # even an empty array is bound as one element
+        with faults(self.device):
+            return self._handle.create_buffer(size=size, usage="STORAGE|COPY_SRC|COPY_DST")
+
+    def upload(self, queue: WebGpuQueue, host: NDArray[Any], target: DeviceArray) -> Work:
+        content = host.reshape(-1).view(np.uint8)
+        if content.size % WORD:
+            content = np.pad(content, (0, -content.size % WORD))
+
+        def write() -> None:
+            self._handle.queue.write_buffer(target.memory, 0, content)
+            self._handle.queue.submit([])
+
+        return queue.timed_by_host(write)
+
+    def download(self, queue: WebGpuQueue, source: DeviceArray, host: NDArray[Any]) -> Work:
+        return queue.timed_by_host(lambda: queue.read(source.memory, host.reshape(-1).view(np.uint8)))
+
+    def clear(self, queue: WebGpuQueue, target: DeviceArray) -> Work:
+        def fill() -> None:
+            encoder = self._handle.create_command_encoder()
+            encoder.clear_buffer(target.memory, 0, whole_words(target.nbytes))
+            queue.submit(encoder)
+
+        return queue.timed_by_host(fill)
+
+    def create_queue(self, priority: int, non_blocking: bool) -> WebGpuQueue:
+        return self.default_queue
+
+    def compile(self, code: Code) -> Launch:
+        return Shader(self._handle, self.device, code)
