@@ -4,10 +4,11 @@ import re
 import sys
 from functools import lru_cache
 
-MODULE_PREFIX = "nn.Module: "
+from warpwise.readers.trace.model import MODULE_PREFIX
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_FRAME = re.compile(r"(?P<file>.+)\(-?\d+\): (?P<function>.+)", re.DOTALL)
+_FRAME = re.compile(r"(?P<file>.+)\((?P<line>-?\d+)\): (?P<function>.+)", re.DOTALL)
+_BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)[^>]*>")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python\d[\d.]*t?|src(?=/warpwise/))/")
 # PyTorch cuts sys.path off the front of file names, so only its name tells that a package is a library.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -17,6 +18,17 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("numba", "llvmlite", "cupy", "cupyx", "pyopencl", "wgpu", "dask", "distributed", "joblib"),
     *("cloudpickle", "psutil", "threadpoolctl", "tqdm", "typer", "click", "rich", "warpwise"),
     *("IPython", "ipykernel", "tornado", "traitlets", "typing_extensions", "_pytest", "pluggy"),
+}
+
+_METRIC_LABELS = {
+    **{"sm_active": "SM", "tensor_active": "Tensor", "dram_active": "DRAM", "fp32_active": "FP32"},
+    **{
+        "fp16_active": "FP16",
+        "fp64_active": "FP64",
+        "gpu_util": "GPU",
+        "memory_util": "Memory",
+        "cpu_active": "CPU",
+    },
 }
 
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)")
@@ -47,6 +59,24 @@ def module_class(name: str) -> str:
     name = name.removeprefix(MODULE_PREFIX)
     stem, _, number = name.rpartition("_")
     return stem if stem and number.isdigit() else name
+
+
+def frame_label(name: str) -> str:
+    """A frame's function, or the file for code at the top of one; `sleep` for a built-in."""
+    if frame := _FRAME.fullmatch(name):
+        return _file_name(frame["file"]) if frame["function"] == "<module>" else frame["function"]
+    built_in = _BUILT_IN.fullmatch(name)
+    return built_in[1] if built_in else name
+
+
+def frame_source(name: str) -> str:
+    """`train.py:12` for a frame of src/train.py; empty for a built-in."""
+    frame = _FRAME.fullmatch(name)
+    return f"{_file_name(frame['file'])}:{frame['line']}" if frame else ""
+
+
+def _file_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -103,6 +133,10 @@ def _mangled_base(name: str) -> str:
         last = name[position : position + int(length[0])]
         position += len(last)
     return last
+
+
+def metric_label(metric: str) -> str:
+    return _METRIC_LABELS.get(metric, metric)
 
 
 def _three_digits(value: float) -> str:

@@ -1,5 +1,6 @@
 """The look that all commands share. Names from a user's files are printed as text, never as markup."""
 
+import codecs
 import os
 import re
 import sys
@@ -13,6 +14,17 @@ PIPED_WIDTH = 120
 
 # Control characters, bidirectional overrides, line separators, and surrogates, which cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_LOOKALIKES = "warpwise-lookalikes"
+_IN_ASCII = dict(zip("µ×…├└│━─", "ux~|`|=-", strict=True))
+
+
+def _lookalike(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return _IN_ASCII.get(error.object[error.start], "?"), error.start + 1
+
+
+codecs.register_error(_LOOKALIKES, _lookalike)
 
 
 def printable(text: str) -> str:
@@ -29,10 +41,10 @@ def heading(text: str) -> Text:
 
 
 def console(stderr: bool = False) -> Console:
-    """A console that reads no markup, and survives an output encoding that lacks µ or ×."""
+    """A console that reads no markup, and survives an output encoding that is not Unicode."""
     stream = sys.stderr if stderr else sys.stdout
     if getattr(stream, "errors", None) in ("strict", "surrogateescape") and hasattr(stream, "reconfigure"):
-        stream.reconfigure(errors="replace")
+        stream.reconfigure(errors=_LOOKALIKES)
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal and not made.is_jupyter and "COLUMNS" not in os.environ:
         made.width = PIPED_WIDTH

@@ -27,11 +27,13 @@ class Finding:
     summary: str = ""  # what was measured
     share: float = 0.0  # of the total
     node: int | None = None  # the id of its tree node
+    frame: str | None = None  # the nearest frame of the author's
     kernel: str | None = None
     module_class: str | None = None
     wait_us: float | None = None  # how long the host was blocked
     upper_bound: bool = False  # the cost includes idle time that the profiler itself caused
-    places: tuple[Place, ...] = ()
+    places: tuple[Place, ...] = ()  # the costliest few
+    place_count: int = 1
 
     def to_dict(self) -> dict[str, Any]:
         row = asdict(self)
