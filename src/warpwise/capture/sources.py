@@ -39,8 +39,10 @@ def adopt(file: str) -> None:
 
 @cache
 def owner_of(file: str) -> Owner:
+    if file.startswith((f"{PACKAGE}runtime{os.sep}", "<warpwise ")):
+        return Owner.RUNTIME
     if file.startswith(PACKAGE):
-        return Owner.RUNTIME if file.startswith(f"{PACKAGE}runtime{os.sep}") else Owner.OURS
+        return Owner.OURS
     if file.startswith(_PLUMBING):
         return Owner.PLUMBING
     if file.startswith(tuple(_adopted)):

@@ -46,6 +46,7 @@ class Recorder:
     """Records from the moment that it is made. In a worker it samples only the thread that made it."""
 
     def __init__(self, interval_ns: int = INTERVAL_NS, in_worker: bool = False) -> None:
+        self.in_worker = in_worker
         self._tracks: defaultdict[int, Track] = defaultdict(Track)
         self._recorded = Recorded()
         self._counts: Counter[str] = Counter()
@@ -84,10 +85,10 @@ class Recorder:
         return _Block(self, events.TASK, name, args) if self._admit(events.TASK) else nullcontext()
 
     def for_worker(self) -> Callable[[], "Recorder"]:
-        return partial(Recorder, self._sampler.interval_ns, in_worker=True)
+        return partial(_start_in_worker, self._sampler.interval_ns)
 
     def finish(self) -> bytes:
-        return pickle.dumps(self.stop(), pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(self.stop() if self.in_worker else Recorded(), pickle.HIGHEST_PROTOCOL)
 
     def merge(self, spans: bytes) -> None:
         theirs: Recorded = pickle.loads(spans)
@@ -101,13 +102,10 @@ class Recorder:
                 self._recorded.events.extend(event for event in theirs.events if event.category == category)
                 self._recorded.events.extend(calls if category == events.OPERATOR else ())
 
-    def forget(self) -> None:
-        """Drops what has ended so far, to make room for a window that opens now."""
-        self._untimed.clear()
+    def make_room(self) -> None:
+        """Grants the limits afresh, for a window that opens now."""
         self._counts.clear()
-        self._recorded = Recorded()
-        for track in tuple(self._tracks.values()):
-            track.regions[:] = [region for region in track.regions if region.end is None]
+        self._recorded.left_out.clear()
 
     def stop(self) -> Recorded:
         end = time.time_ns()
@@ -151,6 +149,12 @@ class Recorder:
                 continue
             self._recorded.devices[work.device_id] = DeviceName(work.device_name, work.backend)
             self._recorded.events.append(_work_event(work, correlation, start, end))
+
+
+def _start_in_worker(interval_ns: int) -> Recorder:
+    """An executor of the user's may turn out to run its tasks in the process that is recording already."""
+    here = next((recorder for recorder in tuple(_running) if not recorder.in_worker), None)
+    return here or Recorder(interval_ns, in_worker=True)
 
 
 def _work_event(work: DeviceWork, correlation: int, start: int, end: int) -> Event:

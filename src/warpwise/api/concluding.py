@@ -1,0 +1,93 @@
+"""What follows a run of `warpwise profile`, in a process of its own: counters, then the report."""
+
+import json
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from warpwise.capture.child import command_for
+from warpwise.capture.launcher import say
+from warpwise.capture.program import Program
+from warpwise.errors import GPUError, WarpwiseError
+
+if TYPE_CHECKING:
+    from warpwise.analysis.core import Analysis
+
+MAX_FUNCTIONS = 5
+MAX_LAUNCHES = 120  # each takes Nsight Compute about a second
+
+
+class Selection(NamedTuple):
+    functions: list[str]
+    launches: int
+    step: int | None
+
+
+def conclusion(folder: Path, rerun_under_ncu: Program | None) -> list[str]:
+    """The command that concludes the run in this folder."""
+    return command_for(conclude, str(folder), json.dumps(rerun_under_ncu))
+
+
+def conclude(path: str, rerun: str) -> None:
+    try:
+        from warpwise.api.loading import report_run
+
+        if fields := json.loads(rerun):
+            _add_counters(Path(path), Program(*fields))
+        report_run(Path(path))
+        sys.stdout.flush()
+    except WarpwiseError as error:
+        say(str(error))
+    except (KeyboardInterrupt, BrokenPipeError):
+        os._exit(1)  # the reader has left, and a flush at exit would only complain
+
+
+def _add_counters(folder: Path, program: Program) -> None:
+    from warpwise.analysis.core import analyse
+    from warpwise.api.reading import read
+    from warpwise.capture.nsight import collect_counters
+    from warpwise.capture.run_folder import TRACE
+
+    try:
+        chosen = hottest_kernels(analyse(read(folder / TRACE)))
+        say(
+            f"running again under Nsight Compute, for {chosen.launches} launches of {', '.join(chosen.functions)}"
+        )
+        collect_counters(folder, program, *chosen)
+    except WarpwiseError as error:
+        say(str(error))
+
+
+def hottest_kernels(analysis: "Analysis") -> Selection:
+    """The functions that took longest in the first step, as far as all their launches fit the allowance.
+
+    The join lines launches up by their order, so a function is profiled at every launch or not at all.
+    """
+    from warpwise.ncu.signature import function_name
+    from warpwise.readers.trace.model import Kind
+
+    work, own = analysis.work, analysis.trace.own
+    # A collective waits for its peers, so Nsight Compute cannot replay it.
+    rows = (work.kind == Kind.KERNEL) & ~analysis.is_communication
+    for device, backend in own.get("backends", {}).items():
+        rows &= (work.device != int(device)) | (backend == "cuda")
+    by_steps = own.get("settings", {}).get("mode") == "steps"
+    if by_steps:
+        rows &= analysis.step == 0
+    times: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    for name, duration in zip(work.name[rows].tolist(), analysis.duration[rows].tolist(), strict=True):
+        function = function_name(analysis.names[name])
+        times[function] += duration
+        counts[function] += 1
+    if not times:
+        raise GPUError("the run launched no CUDA kernel, so Nsight Compute has nothing to profile")
+    functions: list[str] = []
+    for function, _ in times.most_common(MAX_FUNCTIONS):
+        # A run without steps may launch a kernel without end; its first launches must then do.
+        if not (by_steps and functions) or sum(counts[f] for f in (*functions, function)) <= MAX_LAUNCHES:
+            functions.append(function)
+    launches = min(sum(counts[function] for function in functions), MAX_LAUNCHES)
+    return Selection(functions, launches, analysis.steps[0].number if by_steps else None)

@@ -1,0 +1,70 @@
+"""`ww.profile()`: records a block of the running program."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from types import TracebackType
+
+from warpwise.capture.plan import Plan
+from warpwise.capture.run_folder import Rank, RunFolder
+from warpwise.capture.session import Session
+from warpwise.capture.sources import adopt
+from warpwise.errors import ConfigError, WarpwiseError
+from warpwise.runtime.machine import usable_cores
+from warpwise.telemetry import spans
+
+
+class profile:
+    """Records a `with` block into a run folder: `folder`, or a new one under ./warpwise-runs.
+
+    The folder is `.path`. The run is saved however the block ends, and shows its report in a notebook.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        if not isinstance(folder, str | os.PathLike | None):
+            raise ConfigError(f"profile takes a folder, not {folder!r}: write `with ww.profile() as run:`")
+        self._wanted = folder
+        self._folder: RunFolder | None = None
+
+    @property
+    def path(self) -> Path:
+        if self._folder is None:
+            raise ConfigError("the run has no folder until it starts: write `with ww.profile() as run:`")
+        return self._folder.path
+
+    def __enter__(self) -> "profile":
+        if spans.sink is not None:
+            raise ConfigError(
+                "a recording is running already: mark a part of it with `ww.span`, or run the script "
+                "without `warpwise profile`"
+            )
+        adopt(sys._getframe(1).f_code.co_filename)
+        self._folder = RunFolder.create(self._wanted, "profile", Rank.of_this_process())
+        self._pid = os.getpid()
+        self._session = Session(self._folder, Plan(), getattr(sys, "argv", []), usable_cores())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if os.getpid() != self._pid:  # a forked child leaves the block too
+            return
+        try:
+            self._session.finish()
+            self._write_report()
+        except WarpwiseError as failure:
+            # The block's work is done, and a full disk is no reason to lose what comes after it.
+            warnings.warn(f"warpwise: {failure}", RuntimeWarning, stacklevel=2)
+
+    def _write_report(self) -> None:
+        from warpwise.api.loading import report_run
+
+        if self._folder is not None and self._folder.claim_report():
+            report_run(self.path, show=False)
+
+    def __repr__(self) -> str:
+        return f"<warpwise run {self._folder.path if self._folder else 'not started'}>"
+
+    def _repr_html_(self) -> str | None:
+        from warpwise.api.loading import load
+
+        return load(self.path)._repr_html_() if self._folder and self._folder.trace.exists() else None

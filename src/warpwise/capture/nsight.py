@@ -1,0 +1,109 @@
+"""The second run of `profile --ncu`: the same program under Nsight Compute, for a few kernels."""
+
+import glob
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from warpwise.capture.child import command_for
+from warpwise.capture.program import Program
+from warpwise.capture.pytorch.patches import Patches
+from warpwise.capture.pytorch.steps import StepWatch, synchronize
+from warpwise.capture.run_folder import COUNTERS, publish
+from warpwise.errors import ConfigError, GPUError
+
+SECTIONS = (
+    "SpeedOfLight",
+    "SpeedOfLight_RooflineChart",
+    "LaunchStats",
+    "Occupancy",
+    "SourceCounters",
+    "WarpStateStats",
+)
+_INSTALLS = (
+    "/usr/local/cuda*/bin/ncu",
+    "/opt/nvidia/nsight-compute/*/ncu",
+    "/usr/local/NVIDIA-Nsight-Compute*/ncu",
+)
+
+
+def find_ncu() -> str:
+    installed = sorted((path for pattern in _INSTALLS for path in glob.glob(pattern)), key=os.path.getmtime)
+    for candidate in ("ncu", *reversed(installed)):
+        if found := shutil.which(candidate):
+            return found
+    raise ConfigError(
+        "--ncu needs Nsight Compute, and `ncu` is not on PATH: install it from "
+        "https://developer.nvidia.com/nsight-compute, or leave out --ncu"
+    )
+
+
+def ncu_command(
+    ncu: str, output: str, program: Program, functions: Sequence[str], launches: int, step: int | None
+) -> list[str]:
+    """Profiles the first `launches` launches of these functions, from the start of `step` if one is given."""
+    return [
+        ncu,
+        *("--export", output),
+        *("--kernel-name-base", "function"),
+        *("--kernel-name", f"regex:^({'|'.join(map(re.escape, functions))})$"),
+        *("--launch-count", str(launches)),
+        *("--kill", "yes"),
+        *("--profile-from-start", "no" if step else "yes"),
+        *("--import-source", "yes"),
+        *(word for section in SECTIONS for word in ("--section", section)),
+        *command_for(rerun, json.dumps([program.target, program.is_module, step]), *program.arguments),
+    ]
+
+
+def collect_counters(
+    folder: Path, program: Program, functions: Sequence[str], launches: int, step: int | None
+) -> None:
+    with tempfile.TemporaryDirectory(prefix="warpwise-") as scratch:
+        report = Path(scratch, COUNTERS)
+        outcome = subprocess.run(
+            ncu_command(find_ncu(), str(report), program, functions, launches, step),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        if not report.exists():
+            raise GPUError(f"Nsight Compute collected no counters: {_complaint(outcome.stdout)}")
+        with report.open("rb") as source:
+            publish(folder / COUNTERS, lambda file: shutil.copyfileobj(source, file))
+
+
+def _complaint(output: str) -> str:
+    lines = output.strip().splitlines()
+    own = [line.split("==", 2)[2].strip() for line in lines if line.startswith(("==ERROR==", "==WARNING=="))]
+    return " ".join(own[:3] or lines[-1:]) or "it printed nothing"
+
+
+def rerun(request: str, *arguments: str) -> None:
+    """Runs the program with no recorder, since only one profiler can hold the GPU, to the end of `step`."""
+    target, is_module, step = json.loads(request)
+    program = Program(target, list(arguments), is_module)
+    program.prepare()
+    patches = Patches()
+
+    def follow_steps(torch: Any) -> None:
+        def on_step(count: int) -> None:
+            if count == step and torch.cuda.is_initialized():
+                torch.cuda.profiler.start()
+            elif count > step:
+                synchronize(torch)
+                raise SystemExit(0)
+
+        StepWatch(torch, patches, on_step)
+
+    if step is not None:
+        patches.after_import("torch", follow_steps)
+    program.run()

@@ -1,0 +1,64 @@
+"""The few places where the bridge reaches into the running program, each of which it can undo."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_ABSENT = object()
+
+
+class Patches(ExitStack):
+    def put(self, owner: Any, name: str, value: object) -> None:
+        original = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, value)
+        if original is _ABSENT:
+            self.callback(delattr, owner, name)
+        else:
+            self.callback(setattr, owner, name, original)
+
+    def after_import(self, name: str, callback: Callable[[ModuleType], object]) -> None:
+        """Calls back as soon as the program has imported a module, or now if it already has."""
+        if sys.modules.get(name) is not None:
+            callback(sys.modules[name])
+            return
+        finder = _Notifier(name, callback)
+        sys.meta_path.insert(0, finder)
+        self.callback(finder.remove)
+
+
+class _Notifier:
+    """Finds nothing itself. It stays until the module has really run: a search may be just a probe."""
+
+    def __init__(self, name: str, callback: Callable[[ModuleType], object]) -> None:
+        self._name, self._callback = name, callback
+        self._searching = False
+
+    def remove(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is not None and spec.loader is not None:
+            self._watch(spec.loader)
+        return spec
+
+    def _watch(self, loader: Any) -> None:
+        def exec_module(module: ModuleType) -> None:
+            del loader.exec_module
+            loader.exec_module(module)
+            if self in sys.meta_path:
+                self.remove()
+                self._callback(module)
+
+        loader.exec_module = exec_module

@@ -1,0 +1,167 @@
+"""One run of PyTorch's profiler: ours, or the one that the script makes itself."""
+
+import importlib
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from warpwise.capture.pytorch.module_paths import ModuleLinks, module_addresses
+from warpwise.capture.pytorch.patches import Patches
+from warpwise.capture.sources import Owner, frame_name, owner_of
+from warpwise.capture.untraced import untraced
+
+
+class Window:
+    """Records operators with stacks, shapes and memory, from when it is made until `stop`."""
+
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self.thread = threading.current_thread()
+        self.imports = 0  # how many imports of libraries are under way
+        self.end_ns: int | None = None
+        self._links = ModuleLinks()
+        self._addresses: dict[str, int] | None = None
+        self._patches = Patches()
+        self._profiler = torch.profiler.profile(record_shapes=True, profile_memory=True, with_stack=True)
+        with warnings.catch_warnings(action="ignore"), _quiet_kineto():
+            self._profiler.prepare_trace()
+        self.renames = _names_of_running_frames()
+        self.start_ns = time.time_ns()
+        self._profiler.start_trace()
+        self._skip_imports()
+        # A model that is local to `main` has gone by the time that the recording of a whole script ends.
+        self._patches.put(torch.nn.Module, "__del__", lambda module: self._links.note(module))
+
+    def stop(self) -> None:
+        self._patches.close()
+        self.end_ns = time.time_ns()
+        with warnings.catch_warnings(action="ignore"):
+            self._profiler.stop_trace()
+        self._links.note_living(self._torch)
+
+    def called_modules(self) -> dict[str, int]:
+        if self._addresses is None:
+            self._addresses = module_addresses(self._profiler.profiler.kineto_results)
+        return self._addresses
+
+    def module_paths(self) -> dict[str, str]:
+        paths = {name: self._links.path(address) for name, address in sorted(self.called_modules().items())}
+        return {name: path for name, path in paths.items() if path}
+
+    def export(self, path: str) -> None:
+        """Frees the profiler's memory too, so it works once."""
+        profiler, self._profiler = self._profiler, None
+        profiler.export_chrome_trace(path)
+
+    def _skip_imports(self) -> None:
+        """A library's import is a million calls that nobody wants to read."""
+        machinery = importlib.import_module("importlib._bootstrap")
+        load = machinery._load_unlocked
+
+        def load_unseen(spec: ModuleSpec) -> Any:
+            if owner_of(spec.origin or "<>") is Owner.USER:
+                return load(spec)
+            self.imports += 1
+            try:
+                return untraced(load, spec)
+            finally:
+                self.imports -= 1
+
+        self._patches.put(machinery, "_load_unlocked", load_unseen)
+
+
+class ScriptsWindow:
+    """The script's own profiler. A trace can be exported only once, so the script's export is copied."""
+
+    def __init__(self, torch: Any, patches: Patches) -> None:
+        self.renames: dict[str, str] = {}
+        self.start_ns = 0
+        self.end_ns: int | None = None
+        self._torch = torch
+        self._latest: Any = None
+        self._links = ModuleLinks()
+        self._copy = patches.enter_context(tempfile.TemporaryDirectory(prefix="warpwise-")) + "/trace.json"
+        self._copied = False
+        self._follow(torch.autograd.profiler.profile, patches)
+
+    def module_paths(self) -> dict[str, str]:
+        addresses = sorted(module_addresses(self._latest.kineto_results).items())
+        return {name: path for name, address in addresses if (path := self._links.path(address))}
+
+    def export(self, path: str) -> None:
+        if self._copied:
+            shutil.copyfile(self._copy, path)
+        else:
+            self._latest.export_chrome_trace(path)
+
+    def _follow(self, profile: Any, patches: Patches) -> None:
+        start, stop, export = profile._start_trace, profile.__exit__, profile.export_chrome_trace
+        began = time.time_ns()
+
+        def starting(profiler: Any) -> None:
+            nonlocal began
+            self.renames |= _names_of_running_frames()
+            began = time.time_ns()
+            start(profiler)
+
+        def stopping(profiler: Any, *error: object) -> Any:
+            end_ns = time.time_ns()
+            outcome = stop(profiler, *error)
+            if getattr(profiler, "kineto_results", None) is not None:
+                self._latest, self._copied, self.start_ns, self.end_ns = profiler, False, began, end_ns
+                self._links.note_living(self._torch)
+            return outcome
+
+        def exporting(profiler: Any, path: str, *args: Any, **kwargs: Any) -> Any:
+            outcome = export(profiler, path, *args, **kwargs)
+            if profiler is self._latest and not self._copied:
+                self._copied = _copied(path, self._copy)
+            return outcome
+
+        for name, function in (
+            ("_start_trace", starting),
+            ("__exit__", stopping),
+            ("export_chrome_trace", exporting),
+        ):
+            patches.put(profile, name, function)
+
+
+@contextmanager
+def _quiet_kineto() -> Iterator[None]:
+    """Kineto reads its log level when it is first prepared, and by default prints every start and stop."""
+    chosen = "KINETO_LOG_LEVEL" in os.environ
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    try:
+        yield
+    finally:
+        if not chosen:
+            del os.environ["KINETO_LOG_LEVEL"]
+
+
+def _copied(source: str, target: str) -> bool:
+    try:
+        shutil.copyfile(source, target)
+    except OSError:
+        return False
+    return True
+
+
+def _names_of_running_frames() -> dict[str, str]:
+    """PyTorch names a frame that was running at its start by the current line, and others by the first."""
+    names = {}
+    frame: Any = sys._getframe()
+    while frame is not None:
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        names[frame_name(file, frame.f_lineno, function)] = frame_name(
+            file, frame.f_code.co_firstlineno, function
+        )
+        frame = frame.f_back
+    return names

@@ -1,0 +1,134 @@
+"""GPU usage from the hardware's own counters, down to every 100 µs.
+
+This runs in a process of its own: beside torch.profiler, CUPTI's clock counts CPU ticks. The order of
+the calls matters, and nothing is decoded until sampling has stopped, since that can hang.
+"""
+
+import ctypes
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from warpwise.capture.usage import cupti_api as api
+from warpwise.capture.usage.driver import start_driver
+from warpwise.capture.usage.source import Row
+
+# These four fit in one pass; sm__pipe_fma_cycles_active in place of the last would not.
+COUNTERS = {
+    "sm_active": "sm__cycles_active",
+    "tensor_active": "sm__pipe_tensor_cycles_active_realtime",
+    "dram_active": "dram__throughput",
+    "fp32_active": "sm__pipe_fmaheavy_cycles_active",
+}
+HARDWARE_BUFFER_BYTES = 256 << 20
+MAX_SAMPLES = 60_000
+MAX_DECODED = 20_000  # about five seconds' work
+SPARE_SAMPLES = 1000
+
+
+class PmSampler:
+    def __init__(self, ordinal: int, interval_ns: int) -> None:
+        self.metrics = tuple(COUNTERS)
+        self.notes: list[str] = []
+        self._interval_ns = interval_ns
+        names = [f"{counter}.avg.pct_of_peak_sustained_elapsed".encode() for counter in COUNTERS.values()]
+        self._names = (ctypes.c_char_p * len(names))(*names)
+        start_driver()
+        self._call = api.Cupti().call
+        self._call("cuptiProfilerInitialize")
+        self._host, self._config = self._configure(ordinal)
+        self._sampler = self._call("cuptiPmSamplingEnable", deviceIndex=ordinal).pPmSamplingObject
+        self._on_sampler(
+            "cuptiPmSamplingSetConfig",
+            configSize=len(self._config),
+            pConfig=ctypes.addressof(self._config),
+            hardwareBufferSize=HARDWARE_BUFFER_BYTES,
+            samplingInterval=interval_ns,
+            triggerMode=api.TRIGGER_MODE_GPU_TIME_INTERVAL,
+            hwBufferAppendMode=api.APPEND_MODE_KEEP_OLDEST,
+        )
+        self._began = self._ended = time.monotonic_ns()
+        self._on_sampler("cuptiPmSamplingStart")
+        self._stopping = threading.Event()
+        self._stopper = threading.Thread(target=self._stop_when_asked_or_full, daemon=True)
+        self._stopper.start()
+
+    def stop(self, start_ns: int, end_ns: int) -> list[Row]:
+        self._stopping.set()
+        self._stopper.join()
+        try:
+            return list(self._rows(self._decode(), start_ns, end_ns))
+        finally:
+            self._on_sampler("cuptiPmSamplingDisable")
+
+    def _on_sampler(self, function: str, **fields: Any) -> Any:
+        return self._call(function, pPmSamplingObject=self._sampler, **fields)
+
+    def _metric_names(self) -> dict[str, int]:
+        return {"ppMetricNames": ctypes.addressof(self._names), "numMetrics": len(self._names)}
+
+    def _configure(self, ordinal: int) -> tuple[int, ctypes.Array[ctypes.c_char]]:
+        chip = self._call("cuptiDeviceGetChipName", deviceIndex=ordinal).pChipName
+        kind = api.PROFILER_TYPE_PM_SAMPLING
+        host = self._call("cuptiProfilerHostInitialize", profilerType=kind, pChipName=chip).pHostObject
+        self._call("cuptiProfilerHostConfigAddMetrics", pHostObject=host, **self._metric_names())
+        size = self._call("cuptiProfilerHostGetConfigImageSize", pHostObject=host).configImageSize
+        config = ctypes.create_string_buffer(size)
+        address = ctypes.addressof(config)
+        self._call(
+            "cuptiProfilerHostGetConfigImage", pHostObject=host, configImageSize=size, pConfigImage=address
+        )
+        return host, config
+
+    def _stop_when_asked_or_full(self) -> None:
+        seconds = MAX_SAMPLES * self._interval_ns / 1e9
+        if not self._stopping.wait(seconds):
+            self.notes.append(
+                f"GPU usage covers the first {seconds:g} s only: choose a window with --seconds"
+            )
+        self._on_sampler("cuptiPmSamplingStop")
+        self._ended = time.monotonic_ns()
+
+    def _decode(self) -> ctypes.Array[ctypes.c_char]:
+        """One image must hold every sample: those that come after a full image have no times."""
+        size = self._on_sampler(
+            "cuptiPmSamplingGetCounterDataSize",
+            pMetricNames=ctypes.addressof(self._names),
+            numMetrics=len(self._names),
+            maxSamples=(self._ended - self._began) // self._interval_ns + SPARE_SAMPLES,
+        ).counterDataSize
+        data = ctypes.create_string_buffer(size)
+        address = ctypes.addressof(data)
+        self._on_sampler(
+            "cuptiPmSamplingCounterDataImageInitialize", counterDataSize=size, pCounterData=address
+        )
+        outcome = self._on_sampler(
+            "cuptiPmSamplingDecodeData", pCounterDataImage=address, counterDataImageSize=size
+        )
+        if outcome.overflow or outcome.decodeStopReason == api.STOP_REASON_COUNTER_DATA_FULL:
+            self.notes.append("the GPU's sample buffer filled, so usage stops short of the end of the run")
+        return data
+
+    def _rows(self, data: ctypes.Array[ctypes.c_char], start_ns: int, end_ns: int) -> Iterator[Row]:
+        image = {"pCounterDataImage": ctypes.addressof(data), "counterDataImageSize": len(data)}
+        count = self._call("cuptiPmSamplingGetCounterDataInfo", **image).numCompletedSamples
+        wanted = []
+        for index in range(1, count):  # the first sample has no true start
+            when = self._on_sampler("cuptiPmSamplingCounterDataGetSampleInfo", sampleIndex=index, **image)
+            if when.endTimestamp > start_ns and 0 < when.startTimestamp < end_ns:
+                wanted.append((index, when.startTimestamp, when.endTimestamp))
+        stride = len(wanted) // MAX_DECODED + 1
+        if stride > 1:
+            self.notes.append(f"GPU usage comes from one sample in {stride}, since the run was long")
+        percent = (ctypes.c_double * len(self._names))()
+        for index, start, end in wanted[::stride]:
+            self._call(
+                "cuptiProfilerHostEvaluateToGpuValues",
+                pHostObject=self._host,
+                rangeIndex=index,
+                pMetricValues=ctypes.addressof(percent),
+                **image,
+                **self._metric_names(),
+            )
+            yield Row(start, end, [value / 100 for value in percent])

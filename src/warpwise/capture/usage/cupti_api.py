@@ -1,0 +1,131 @@
+"""CUPTI's PM sampling functions through ctypes, with whichever libcupti is installed."""
+
+import ctypes
+import glob
+import os
+import sys
+from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
+from functools import cache
+from typing import Any
+
+from warpwise.capture.usage.source import Unavailable
+
+_HOST = {"pHostObject": c_void_p}
+_SAMPLER = {"pPmSamplingObject": c_void_p}
+_IMAGE = {"pCounterDataImage": c_void_p, "counterDataImageSize": c_size_t}
+_METRICS = {"ppMetricNames": c_void_p, "numMetrics": c_size_t}
+
+# Each function takes one struct: its size, a private pointer, then these fields, as CUPTI 12.6 declares
+# them. Later versions add fields at the end, and tell from the size that we do not pass those.
+FIELDS: dict[str, dict[str, Any]] = {
+    "cuptiProfilerInitialize": {},
+    "cuptiDeviceGetChipName": {"deviceIndex": c_size_t, "pChipName": c_char_p},
+    "cuptiProfilerHostInitialize": {
+        "profilerType": c_int,
+        "pChipName": c_char_p,
+        "pCounterAvailabilityImage": c_void_p,
+        **_HOST,
+    },
+    "cuptiProfilerHostConfigAddMetrics": {**_HOST, **_METRICS},
+    "cuptiProfilerHostGetConfigImageSize": {**_HOST, "configImageSize": c_size_t},
+    "cuptiProfilerHostGetConfigImage": {**_HOST, "configImageSize": c_size_t, "pConfigImage": c_void_p},
+    "cuptiPmSamplingEnable": {"deviceIndex": c_size_t, **_SAMPLER},
+    "cuptiPmSamplingSetConfig": {
+        **_SAMPLER,
+        "configSize": c_size_t,
+        "pConfig": c_void_p,
+        "hardwareBufferSize": c_size_t,
+        "samplingInterval": c_uint64,
+        "triggerMode": c_int,
+        "hwBufferAppendMode": c_int,
+    },
+    "cuptiPmSamplingStart": _SAMPLER,
+    "cuptiPmSamplingStop": _SAMPLER,
+    "cuptiPmSamplingGetCounterDataSize": {
+        **_SAMPLER,
+        "pMetricNames": c_void_p,
+        "numMetrics": c_size_t,
+        "maxSamples": c_uint32,
+        "counterDataSize": c_size_t,
+    },
+    "cuptiPmSamplingCounterDataImageInitialize": {
+        **_SAMPLER,
+        "counterDataSize": c_size_t,
+        "pCounterData": c_void_p,
+    },
+    "cuptiPmSamplingDecodeData": {**_SAMPLER, **_IMAGE, "decodeStopReason": c_int, "overflow": c_uint8},
+    "cuptiPmSamplingGetCounterDataInfo": {
+        **_IMAGE,
+        "numTotalSamples": c_size_t,
+        "numPopulatedSamples": c_size_t,
+        "numCompletedSamples": c_size_t,
+    },
+    "cuptiPmSamplingCounterDataGetSampleInfo": {
+        **_SAMPLER,
+        **_IMAGE,
+        "sampleIndex": c_size_t,
+        "startTimestamp": c_uint64,
+        "endTimestamp": c_uint64,
+    },
+    "cuptiProfilerHostEvaluateToGpuValues": {
+        **_HOST,
+        **_IMAGE,
+        "rangeIndex": c_size_t,
+        **_METRICS,
+        "pMetricValues": c_void_p,
+    },
+    "cuptiPmSamplingDisable": _SAMPLER,
+}
+PROFILER_TYPE_PM_SAMPLING = 1
+TRIGGER_MODE_GPU_TIME_INTERVAL = 1
+APPEND_MODE_KEEP_OLDEST = 0
+STOP_REASON_COUNTER_DATA_FULL = 1
+
+_PERMISSION = "it needs permission to read GPU counters: see https://developer.nvidia.com/ERR_NVGPUCTRPERM"
+_INSTALL = "run `pip install nvidia-cuda-cupti` (`nvidia-cuda-cupti-cu12` with CUDA 12)"
+REMEDIES = {
+    26: "another profiler holds the GPU's counters; pause it (DCGM: `dcgmi profile --pause`)",
+    27: "this GPU does not support it",
+    35: _PERMISSION,
+    40: _PERMISSION,
+}
+
+
+@cache
+def parameters(function: str) -> tuple[type[ctypes.Structure], int]:
+    """The struct of a function, and its size as CUPTI counts it: without padding at the end."""
+    fields = [("structSize", c_size_t), ("pPriv", c_void_p), *FIELDS[function].items()]
+    struct = type(function, (ctypes.Structure,), {"_fields_": fields})
+    last = getattr(struct, fields[-1][0])
+    return struct, last.offset + last.size
+
+
+class Cupti:
+    def __init__(self) -> None:
+        self._library = _load()
+        if not all(hasattr(self._library, function) for function in FIELDS):
+            raise Unavailable(f"this CUPTI is older than 12.6; {_INSTALL}")
+
+    def call(self, function: str, **fields: Any) -> Any:
+        """Returns the struct, in which CUPTI has filled the fields that were not given."""
+        struct, size = parameters(function)
+        filled = struct(structSize=size, **fields)
+        if status := getattr(self._library, function)(ctypes.byref(filled)):
+            name = c_char_p(b"an error")
+            self._library.cuptiGetResultString(status, ctypes.byref(name))
+            raise Unavailable(REMEDIES.get(status, f"{function} returned {(name.value or b'').decode()}"))
+        return filled
+
+
+def _load() -> ctypes.CDLL:
+    """The copy that pip installed (PyTorch brings one) comes before that of the CUDA toolkit."""
+    toolkit = glob.escape(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
+    folders = [f"{glob.escape(folder)}/nvidia/*/lib" for folder in sys.path]
+    folders += [f"{toolkit}/extras/CUPTI/lib64", f"{toolkit}/lib64", f"{glob.escape(sys.prefix)}/lib"]
+    found = [path for folder in folders for path in sorted(glob.glob(f"{folder}/libcupti.so*"), reverse=True)]
+    for path in (*found, "libcupti.so.13", "libcupti.so.12"):
+        try:
+            return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+        except OSError:
+            continue
+    raise Unavailable(f"libcupti is not installed; {_INSTALL}")

@@ -1,0 +1,95 @@
+"""`warpwise profile`: runs a program unchanged, saves a run folder and prints its report."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warpwise.capture.plan import MAX_EVENTS, SKIP, STEPS, Plan
+from warpwise.errors import ConfigError
+
+# As with `python`, all that follows the script is the script's.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+MAX_SECONDS = 1e7
+
+
+def command(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="The script, or with -m the module.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Its arguments.")] = None,
+    module: Annotated[
+        bool, typer.Option("-m", "--module", help="Run a module, as `python -m` does.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="DIR", help="The run folder. [default: a new one in warpwise-runs]"
+        ),
+    ] = None,
+    skip: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help=f"PyTorch: warm-up steps to pass over. [default: {SKIP}]"),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"PyTorch: optimizer steps to record. [default: {STEPS}]"),
+    ] = None,
+    delay: Annotated[float | None, typer.Option(metavar="S", help="Start recording after S seconds.")] = None,
+    seconds: Annotated[float | None, typer.Option(metavar="S", help="Record for S seconds.")] = None,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="End the program once the recording is complete.")
+    ] = False,
+    max_events: Annotated[
+        int, typer.Option(min=1000, metavar="N", help="PyTorch: stop recording at about N events.")
+    ] = MAX_EVENTS,
+    ncu: Annotated[
+        bool, typer.Option("--ncu", help="Run it again under Nsight Compute, for the hottest kernels.")
+    ] = False,
+) -> None:
+    """Run a script, record where its time goes, and print the report.
+
+    Options go before the script. The exit status is the script's own.
+    """
+    from warpwise.api.concluding import conclusion
+    from warpwise.capture import launcher, nsight, torchrun
+    from warpwise.capture.program import Program
+    from warpwise.capture.run_folder import Rank, RunFolder
+    from warpwise.device.discovery import missing_cuda_notice
+    from warpwise.runtime.machine import usable_cores
+
+    plan = _plan(skip, steps, delay, seconds, stop, max_events)
+    program, rank = Program(script, arguments or [], module), Rank.of_this_process()
+    if ncu and (rank or torchrun.is_torchrun(program)):
+        raise ConfigError("--ncu cannot replay the kernels of several ranks: run the script as one process")
+    if torchrun.is_torchrun(program):
+        options = sys.argv[2 : len(sys.argv) - len(program.arguments) - 1]
+        launcher.become(
+            torchrun.command_for_ranks(program, [o for o in options if o not in ("-m", "--module")])
+        )
+    program.check()
+    if ncu:
+        nsight.find_ncu()
+    folder = RunFolder.create(output, program.label, rank)
+    if (rank is None or rank.local == 0) and (notice := missing_cuda_notice()):
+        launcher.say(notice)
+    launcher.launch(program, plan, folder, usable_cores(), conclusion(folder.path, program if ncu else None))
+
+
+def _plan(
+    skip: int | None,
+    steps: int | None,
+    delay: float | None,
+    seconds: float | None,
+    stop: bool,
+    max_events: int,
+) -> Plan:
+    by_steps = delay is None and seconds is None
+    if not by_steps and (skip is not None or steps is not None):
+        raise ConfigError("choose the window by --skip and --steps or by --delay and --seconds, not by both")
+    if delay is not None and not 0 <= delay <= MAX_SECONDS:
+        raise ConfigError(f"--delay must be from 0 to {MAX_SECONDS:.0f} seconds, not {delay:g}")
+    if seconds is not None and not 0 < seconds <= MAX_SECONDS:
+        raise ConfigError(f"--seconds must be above 0 and at most {MAX_SECONDS:.0f}, not {seconds:g}")
+    return Plan(
+        by_steps, SKIP if skip is None else skip, steps or STEPS, delay or 0.0, seconds, stop, max_events
+    )
