@@ -166,3 +166,14 @@ def percent(fraction: float) -> str:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """`1 kernel`, `1,200 kernels`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def function_name(name: str) -> str:
+    """The bare function of a frame, `step` for `train.py(10): step`. Any other name is left whole."""
+    frame = _FRAME.fullmatch(name)
+    return frame["function"] if frame else name
+
+
+def module_name(name: str) -> str:
+    """`Linear_0` for `nn.Module: Linear_0`."""
+    return name.removeprefix(MODULE_PREFIX)

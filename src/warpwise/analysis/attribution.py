@@ -1,0 +1,97 @@
+"""Which device work belongs to which host spans: those on its launch's thread that hold the launch's start."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from warpwise.analysis.intervals import expand
+from warpwise.analysis.nesting import Nest, search
+from warpwise.readers.trace.matching import lookup
+from warpwise.readers.trace.model import Ints, Kind, Mask, Trace
+
+
+class Attribution:
+    """Sets of spans and of work are arrays of row numbers."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.spans, self.work, self.names = trace.spans, trace.work, trace.names
+        self.duration = trace.work.end - trace.work.start
+        # In launch order, the work of any span is one contiguous range.
+        attributed = np.flatnonzero(self.work.launch >= 0)
+        self._by_launch = attributed[np.argsort(self.work.launch[attributed], kind="stable")]
+        launches = self.work.launch[self._by_launch]
+        self._launch_thread, self._launch_time = self.spans.thread[launches], self.spans.start[launches]
+        self._ns_before = np.r_[0, np.cumsum(self.duration[self._by_launch])]
+
+    def name_mask(self, test: Callable[[str], bool]) -> Mask:
+        return np.array([bool(test(name)) for name in self.names], bool)
+
+    def spans_where(self, test: Callable[[str], bool] | None, *kinds: Kind) -> Ints:
+        """The spans of these kinds (or of any) whose name passes. Each distinct name is tested once."""
+        wanted = np.zeros(len(Kind), bool)
+        wanted[list(kinds or Kind)] = True
+        rows = np.flatnonzero(wanted[self.spans.kind])
+        if test is None:
+            return rows
+        name = self.spans.name[rows]
+        passes = np.zeros(len(self.names), bool)
+        passes[name] = True
+        passes[passes] = [bool(test(self.names[number])) for number in np.flatnonzero(passes).tolist()]
+        return rows[passes[name]]
+
+    def launches_before(self, thread: Ints, time: Ints) -> Ints:
+        """A position in launch order. Two of one thread differ by the work launched between them."""
+        return search(self._launch_thread, self._launch_time, thread, time)
+
+    def launched(self, spans: Ints) -> tuple[Ints, Ints]:
+        """Every pair of a position in `spans` and a row of work launched within that span."""
+        position, launch = expand(*self._ranges(spans))
+        return position, self._by_launch[launch]
+
+    def work_in(self, spans: Ints) -> Ints:
+        """The work launched within any of the spans, sorted."""
+        low, high = self._ranges(spans)
+        order = np.argsort(low, kind="stable")
+        low, reach = low[order], np.maximum.accumulate(high[order])
+        return np.sort(self._by_launch[expand(np.maximum(low, np.r_[0, reach][:-1]), reach)[1]])
+
+    def device_ns(self, spans: Ints) -> Ints:
+        low, high = self._ranges(spans)
+        return self._ns_before[high] - self._ns_before[low]
+
+    def device_ns_once(self, spans: Ints, group: Ints) -> Ints:
+        """As `device_ns` for sorted spans, but work goes only to the first span of each group that holds it."""
+        order = np.argsort(group, kind="stable")
+        low, high = self._ranges(spans[order])
+        offset = group[order].astype(np.int64) * len(self._ns_before)
+        taken = np.r_[0, np.maximum.accumulate(high + offset)][:-1] - offset
+        result = np.empty(len(spans), np.int64)
+        result[order] = self._ns_before[high] - self._ns_before[np.clip(taken, low, high)]
+        return result
+
+    def enclosing(self, spans: Ints, thread: Ints, time: Ints) -> Ints:
+        """The innermost of the spans at each moment of a thread, or -1."""
+        spans = np.sort(spans, kind="stable")
+        return lookup(spans, Nest.of(self.spans, spans).at(thread, time))
+
+    def owner(self, spans: Ints) -> Ints:
+        """For each row of work, the innermost of the spans that holds its launch, or -1."""
+        owner = np.full(len(self.work), -1)
+        owner[self._by_launch] = self.enclosing(spans, self._launch_thread, self._launch_time)
+        return owner
+
+    def outermost(self, spans: Ints) -> Ints:
+        spans = np.sort(spans, kind="stable")
+        return spans[Nest.of(self.spans, spans).parent < 0]
+
+    @cached_property
+    def operator(self) -> Ints:
+        """For each row of work, its innermost operator."""
+        return self.owner(self.spans_where(None, Kind.OPERATOR))
+
+    def _ranges(self, spans: Ints) -> tuple[Ints, Ints]:
+        thread = self.spans.thread[spans]
+        low = self.launches_before(thread, self.spans.start[spans])
+        return low, self.launches_before(thread, self.spans.end[spans])

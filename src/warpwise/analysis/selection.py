@@ -1,0 +1,60 @@
+"""Narrows a trace to one step or one device."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from warpwise.analysis.steps import Step, find_steps, step_of_work
+from warpwise.errors import ConfigError
+from warpwise.readers.trace.assembly import span_order
+from warpwise.readers.trace.matching import lookup
+from warpwise.readers.trace.model import Kind, Trace
+
+
+def select_device(trace: Trace, device: int) -> Trace:
+    """Keeps that device's work and memory, and all that the host did."""
+    devices = np.unique(trace.work.device).tolist()
+    if device not in devices:
+        there = f"it has work on device {_listing(devices)}" if devices else "it has no device work"
+        raise ConfigError(f"{trace.source} has no work on device {device}: {there}")
+    work, memory = trace.work, trace.memory
+    return replace(trace, work=work.take(work.device == device), memory=memory.take(memory.device == device))
+
+
+def select_step(trace: Trace, step: int | str) -> Trace:
+    """Keeps the work launched during the step, and as much of each span as lies in it."""
+    steps = find_steps(trace)
+    index = _find(trace, steps, step)
+    _, _, start, end = steps[index]
+    work = trace.work.take(step_of_work(trace, steps) == index)
+
+    spans = trace.spans
+    kept = (spans.start < end) & ((spans.end > start) | (spans.start >= start))
+    kept &= (spans.kind != Kind.STEP) | (spans.name == trace.names.index(steps[index].name))
+    rows = np.flatnonzero(kept)
+    spans = spans.take(rows)
+    spans = replace(spans, start=np.maximum(spans.start, start), end=np.minimum(spans.end, end))
+    order = span_order(spans.thread, spans.start, spans.end, np.zeros_like(spans.kind))
+    new_row = np.full(len(kept), -1)
+    new_row[rows[order]] = np.arange(len(rows))
+
+    memory = trace.memory.take((trace.memory.time >= start) & (trace.memory.time < end))
+    work = replace(work, launch=lookup(new_row, work.launch))
+    return replace(trace, spans=spans.take(order), work=work, memory=memory)
+
+
+def _find(trace: Trace, steps: list[Step], asked: int | str) -> int:
+    for index, step in enumerate(steps):
+        if str(asked).strip() in (step.name, str(step.number)):
+            return index
+    if not steps:
+        raise ConfigError(
+            f"{trace.source} marks no steps, so none can be selected; call the profiler's step() after each"
+        )
+    numbers = list(dict.fromkeys(step.number for step in steps))
+    raise ConfigError(f"{trace.source} has no step {asked}: it has step {_listing(numbers)}")
+
+
+def _listing(numbers: list[int]) -> str:
+    shown = numbers if len(numbers) <= 8 else [*numbers[:3], "…", numbers[-1]]
+    return ", ".join(map(str, shown))

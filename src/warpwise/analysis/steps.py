@@ -1,0 +1,52 @@
+"""Finds the profiler's steps, and the step of each piece of device work."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from warpwise.analysis.nesting import Nest
+from warpwise.readers.trace.matching import lookup
+from warpwise.readers.trace.model import Ints, Kind, Trace
+
+
+class Step(NamedTuple):
+    name: str
+    number: int
+    start: int
+    end: int
+
+
+def find_steps(trace: Trace) -> list[Step]:
+    """In order of time. A step that several threads or processes mark at once is one step."""
+    spans = trace.spans.take(trace.spans.kind == Kind.STEP)
+    steps: list[Step] = []
+    for row in np.lexsort((-spans.end, spans.start)).tolist():
+        name, start, end = trace.names[spans.name[row]], int(spans.start[row]), int(spans.end[row])
+        if steps and steps[-1].name == name and start < steps[-1].end:
+            steps[-1] = steps[-1]._replace(end=max(end, steps[-1].end))
+        else:
+            steps.append(Step(name, int(name.rpartition("#")[2]), start, end))
+    return steps
+
+
+def step_of_work(trace: Trace, steps: list[Step]) -> Ints:
+    """The step during which each row of work was launched, on any thread, or -1."""
+    start, end = np.array([(step.start, step.end) for step in steps], np.int64).reshape(-1, 2).T
+    nest = Nest(np.zeros(len(steps), np.int8), start, end)
+    return nest.at(np.zeros(len(trace.work), np.int8), _launch_times(trace))
+
+
+def _launch_times(trace: Trace) -> Ints:
+    """A launch that was not recorded is placed by its correlation id, since those count up."""
+    spans, work = trace.spans, trace.work
+    time = np.where(work.launch < 0, work.start, lookup(spans.start, work.launch))
+    lost = np.flatnonzero((work.launch < 0) & (work.correlation > 0))
+    calls = np.flatnonzero((spans.kind == Kind.RUNTIME) & (spans.link > 0)) if len(lost) else lost
+    if len(calls):
+        calls = calls[np.argsort(spans.link[calls], kind="stable")]
+        after = spans.link[calls].searchsorted(work.correlation[lost])
+        # It came before the next call, and before its own work; ids below the first are from before the trace.
+        between = (after > 0) & (after < len(calls))
+        lost, next_call = lost[between], spans.start[calls[after[between]]]
+        time[lost] = np.where(work.timed[lost], np.minimum(next_call - 1, time[lost]), next_call - 1)
+    return time

@@ -1,0 +1,166 @@
+"""Joins the batches of a trace into sorted tables, and ties device work to its launches."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, overload
+
+import msgspec
+import numpy as np
+
+from warpwise.readers.trace.columns import Batch, FlowEnds, Interner
+from warpwise.readers.trace.events import DECODE_ERRORS
+from warpwise.readers.trace.matching import lookup, match
+from warpwise.readers.trace.model import (
+    MODULE_PREFIX,
+    Flows,
+    Inputs,
+    Ints,
+    Kind,
+    Memory,
+    Spans,
+    Table,
+    Thread,
+    Trace,
+    Work,
+)
+
+_STEP = re.compile(r"ProfilerStep#\d{1,18}", re.ASCII)
+_DEEP_LIST = re.compile(rb"(?:\[\s*+){8}")
+
+
+class Assembly:
+    def __init__(self) -> None:
+        self._names: Interner[str] = Interner()
+        self._threads: Interner[tuple[str, str]] = Interner()
+        self._inputs: Interner[tuple[bytes, bytes, bytes]] = Interner()
+        self._tasks: list[dict[str, Any]] = []
+        self._chunks: dict[tuple[type[Table], str], list[np.ndarray]] = defaultdict(list)
+
+    def add(self, batch: Batch) -> None:
+        renumbered = {
+            "name": self._names.numbers(batch.names),
+            "thread": self._threads.numbers(batch.threads),
+            "inputs": self._inputs.numbers(batch.inputs),
+            "task": np.arange(len(batch.tasks), dtype=np.int32) + len(self._tasks),
+        }
+        self._tasks += batch.tasks
+        for table in (batch.spans, batch.work, batch.flow_ends, batch.memory):
+            for name in (column.name for column in fields(table)):
+                values = getattr(table, name)
+                self._chunks[type(table), name].append(
+                    lookup(renumbered[name], values) if name in renumbered else values
+                )
+
+    def finish(self, source: str, metadata: dict[str, Any], partial: bool, warnings: list[str]) -> Trace:
+        base = _base_time(metadata)
+        names = list(self._names)
+        spans = self._spans(names, base)
+        return Trace(
+            source=source,
+            names=names,
+            threads=[Thread(*thread) for thread in self._threads],
+            inputs=_LazyInputs(list(self._inputs)),
+            tasks=self._tasks,
+            spans=spans,
+            work=self._work(spans, base),
+            flows=self._flows(base),
+            memory=self._memory(base),
+            metadata=metadata,
+            has_frames=bool(((spans.kind == Kind.FRAME) | (spans.kind == Kind.MODULE)).any()),
+            partial=partial,
+            warnings=warnings,
+        )
+
+    def _columns(self, table: type[Table]) -> dict[str, Any]:
+        return {
+            column.name: np.concatenate(self._chunks.pop((table, column.name))) for column in fields(table)
+        }
+
+    def _spans(self, names: list[str], base: int) -> Spans:
+        columns = self._columns(Spans)
+        _tell_modules_and_steps(names, columns["name"], columns["kind"])
+        order = span_order(columns["thread"], columns["start"], columns["end"], columns["kind"])
+        for name in columns:  # one at a time, so that the table is never held twice
+            columns[name] = columns[name][order]
+        columns["start"] += base
+        columns["end"] += base
+        return Spans(**columns)
+
+    def _work(self, spans: Spans, base: int) -> Work:
+        work = Work(**self._columns(Work))
+        work = work.take(np.argsort(work.start, kind="stable"))
+        start, end = work.start + base, work.end + base
+        calls = np.flatnonzero(spans.kind == Kind.RUNTIME)
+        launch = lookup(calls, match(spans.link[calls], spans.start[calls], work.correlation, end))
+        return replace(work, start=start, end=end, launch=launch)
+
+    def _flows(self, base: int) -> Flows:
+        ends = FlowEnds(**self._columns(FlowEnds))
+        starts, finishes = ends.take(ends.is_start == 1), ends.take(ends.is_start == 0)
+        found = match(starts.id, starts.time, finishes.id, finishes.time)
+        starts, finishes = starts.take(found[found >= 0]), finishes.take(found >= 0)
+        return Flows(starts.thread, starts.time + base, finishes.thread, finishes.time + base)
+
+    def _memory(self, base: int) -> Memory:
+        memory = Memory(**self._columns(Memory))
+        return replace(memory, time=memory.time + base).take(np.argsort(memory.time, kind="stable"))
+
+
+def span_order(thread: Ints, start: Ints, end: Ints, kind: Ints) -> Ints:
+    """The rows by thread, start, longest first, kind and file order: a lexsort, in a fraction of its time."""
+    order = np.argsort(start, kind="stable")
+    narrow = np.min_scalar_type(int(thread.max(initial=0)))  # NumPy sorts up to 16 bits by radix
+    order = order[np.argsort(thread.astype(narrow)[order], kind="stable")]
+    sorted_start = start[order]
+    same = sorted_start[1:] == sorted_start[:-1]
+    tied = np.flatnonzero(np.r_[same, False] | np.r_[False, same])
+    rows = order[tied]
+    order[tied] = rows[np.lexsort((kind[rows], -end[rows], start[rows], thread[rows]))]
+    return order
+
+
+def _tell_modules_and_steps(names: list[str], name: Ints, kind: Ints) -> None:
+    """These two kinds have no category of their own, and the one that they are given varies by version."""
+    special = np.zeros(len(names), np.int8)
+    for number, text in enumerate(names):
+        if text.startswith(MODULE_PREFIX):
+            special[number] = Kind.MODULE
+        elif _STEP.fullmatch(text):
+            special[number] = Kind.STEP
+    np.copyto(kind, special[name], where=special[name] > 0)
+
+
+def _base_time(metadata: dict[str, Any]) -> int:
+    try:
+        base = int(metadata.get("baseTimeNanoseconds", 0))
+    except (TypeError, ValueError, OverflowError):
+        return 0
+    return base if 0 <= base < 4 * 10**18 else 0
+
+
+class _LazyInputs(Sequence[Inputs]):
+    """Most inputs are never looked at, so each is decoded when it is asked for."""
+
+    def __init__(self, texts: list[tuple[bytes, bytes, bytes]]) -> None:
+        self._texts = texts
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    @overload
+    def __getitem__(self, index: int) -> Inputs: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Inputs]: ...
+    def __getitem__(self, index: int | slice) -> Inputs | Sequence[Inputs]:
+        if isinstance(index, slice):
+            return _LazyInputs(self._texts[index])
+        return Inputs(*map(_list_in, self._texts[index]))
+
+
+def _list_in(text: bytes) -> list[Any]:
+    try:
+        return [] if _DEEP_LIST.search(text) else msgspec.json.decode(text, type=list)
+    except (*DECODE_ERRORS, RecursionError):
+        return []

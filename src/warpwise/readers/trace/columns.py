@@ -1,0 +1,342 @@
+"""Turns one piece of a trace into columns. This is the part that runs on every core.
+
+Nothing here runs Python code for each event: `map`, `attrgetter` and dictionaries keep the loops in C.
+"""
+
+import hashlib
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from warpwise.readers.trace import lenient
+from warpwise.readers.trace.events import DECODE_ERRORS, Ending, Event, ExactEvent, decode_events
+from warpwise.readers.trace.model import Ints, Kind, Memory, Spans, Table, Work
+from warpwise.readers.trace.pieces import Piece, text_of
+
+_IGNORED, _FLOW, _INSTANT = 0, 20, 21
+_CATEGORIES: dict[str, int] = {
+    category: code
+    for code, categories in {
+        Kind.FRAME: "python_function",
+        Kind.OPERATOR: "cpu_op operator",
+        Kind.ANNOTATION: "user_annotation",
+        Kind.RUNTIME: "cuda_runtime cuda_driver runtime xpu_runtime xpu_driver mtia_runtime "
+        "privateuse1_runtime privateuse1_driver",
+        Kind.SPAWN: "warpwise_spawn",
+        Kind.TASK: "warpwise_task",
+        Kind.KERNEL: "kernel",
+        Kind.COPY: "gpu_memcpy memcpy",
+        Kind.MEMSET: "gpu_memset memset",
+        _FLOW: "fwdbwd forward_backward",
+        _INSTANT: "cpu_instant_event",
+    }.items()
+    for category in categories.split()
+}
+_EXACT_BELOW_US = 2.0**43  # up to here a double tells nanoseconds apart
+_MAX_TIME_US = 4e15
+_MAX_DURATION_US = 1e13
+_NO_TIME = np.iinfo(np.int64).min
+_NOTHING = msgspec.Raw(b"[]")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_DRIVE_PATH = re.compile(r"[A-Za-z]:[\b\f\n\r\t]")
+_UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+
+Key = TypeVar("Key", bound=Hashable)
+Args = TypeVar("Args", bound=msgspec.Struct)
+
+
+class Interner(dict[Key, int], Generic[Key]):
+    """Numbers keys in the order in which they are first seen."""
+
+    def __missing__(self, key: Key) -> int:
+        number = self[key] = len(self)
+        return number
+
+    def numbers(self, keys: Iterable[Key], count: int = -1) -> Ints:
+        return np.fromiter(map(self.__getitem__, keys), np.int32, count)
+
+
+class _OperatorArgs(msgspec.Struct, gc=False):
+    link: Any = msgspec.field(default=-1, name="Sequence number")
+    dims: msgspec.Raw = msgspec.field(default=_NOTHING, name="Input Dims")
+    types: msgspec.Raw = msgspec.field(default=_NOTHING, name="Input type")
+    concrete: msgspec.Raw = msgspec.field(default=_NOTHING, name="Concrete Inputs")
+
+
+class _RuntimeArgs(msgspec.Struct, gc=False):
+    correlation: Any = -1
+
+
+class _TaskArgs(msgspec.Struct, gc=False):
+    origin: Any = -1
+    executor: Any = ""
+    items: Any = 1
+    cpu_us: Any = None
+
+
+class _WorkArgs(msgspec.Struct, gc=False):
+    correlation: Any = -1
+    device: Any = None
+    stream: Any = None
+    grid: Any = (0, 0, 0)
+    block: Any = (0, 0, 0)
+    bytes: Any = 0
+
+
+class _MemoryArgs(msgspec.Struct, gc=False):
+    allocated: Any = msgspec.field(default=-1, name="Total Allocated")
+    reserved: Any = msgspec.field(default=0, name="Total Reserved")
+    device: Any = msgspec.field(default=-1, name="Device Id")
+
+
+@dataclass(frozen=True)
+class FlowEnds(Table):
+    id: Ints
+    is_start: Ints
+    thread: Ints
+    time: Ints
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One piece. Its tables are in file order, lack the base time, and index its own lists."""
+
+    names: list[str]
+    threads: list[tuple[str, str]]
+    inputs: list[tuple[bytes, bytes, bytes]]
+    tasks: list[dict[str, Any]]
+    spans: Spans
+    work: Work
+    flow_ends: FlowEnds
+    memory: Memory
+    ending: Ending
+
+
+def decode_piece(piece: Piece) -> Batch:
+    text = text_of(piece)
+    events, ending = decode_events(text)
+    stamps = np.fromiter(map(attrgetter("ts"), events), np.float64, len(events))
+    start = _nanoseconds(stamps, _MAX_TIME_US)
+    if (np.abs(stamps) >= _EXACT_BELOW_US).any() and re.search(rb'"ts"\s*:\s*"?\d+[.,]', text):
+        exact = decode_events(text, ExactEvent)[0]
+        if len(exact) == len(events):
+            start = np.where(start == _NO_TIME, start, [_exact_nanoseconds(event.ts) for event in exact])
+    return _Columns(events, start.astype(np.int64), ending).batch()
+
+
+class _Columns:
+    def __init__(self, events: list[Event], start: Ints, ending: Ending) -> None:
+        self.events, self.start, self.ending = events, start, ending
+        self.names: Interner[str] = Interner()
+        self.threads: Interner[tuple[int | str, int | str]] = Interner()
+        self.inputs: Interner[tuple[bytes, bytes, bytes]] = Interner({(b"[]", b"[]", b"[]"): 0})
+        self.tasks: list[dict[str, Any]] = []
+        sorts: Interner[tuple[str, str]] = Interner()
+        sort = sorts.numbers(map(attrgetter("cat", "ph"), events), len(events))
+        self.code = np.array([_code(*key) for key in sorts], np.int8)[sort]
+        timeless = (start == _NO_TIME) & (self.code != _IGNORED)
+        self.code[timeless] = _IGNORED
+        unnamed = np.array([bool(cat) != bool(ph) and ph in ("", "X") for cat, ph in sorts], bool)[sort]
+        ending.skipped += int(np.count_nonzero(timeless | unnamed))
+
+    def batch(self) -> Batch:
+        tables = self._spans(), self._work(), self._flow_ends(), self._memory()
+        names = [_plain_name(name) for name in self.names]
+        threads = [(str(pid), str(tid)) for pid, tid in self.threads]
+        return Batch(names, threads, list(self.inputs)[1:], self.tasks, *tables, self.ending)
+
+    def _select(self, lowest: int, highest: int) -> tuple[Ints, list[Event]]:
+        rows = np.flatnonzero((self.code >= lowest) & (self.code <= highest))
+        return rows, _pick(self.events, rows)
+
+    def _name(self, events: list[Event]) -> Ints:
+        return self.names.numbers(map(attrgetter("name"), events), len(events))
+
+    def _thread(self, events: list[Event]) -> Ints:
+        return self.threads.numbers(map(attrgetter("pid", "tid"), events), len(events))
+
+    def _end(self, rows: Ints, events: list[Event]) -> Ints:
+        stated = np.fromiter(map(attrgetter("dur"), events), np.float64, len(events))
+        duration = _nanoseconds(stated, _MAX_DURATION_US)
+        self.ending.repaired += int(np.count_nonzero(duration < 0))
+        return self.start[rows] + np.maximum(duration, 0)
+
+    def _spans(self) -> Spans:
+        rows, events = self._select(Kind.STEP, Kind.RUNTIME)
+        kind = self.code[rows]
+        inputs, task = np.full((2, len(rows)), -1, np.int32)
+        link = np.full(len(rows), -1, np.int64)
+
+        operators = np.flatnonzero(kind == Kind.OPERATOR)
+        operator_args = _args(_pick(events, operators), _OperatorArgs)
+        link[operators] = _identifiers(operator_args, "link")
+        texts = (_texts(operator_args, member) for member in ("dims", "types", "concrete"))
+        inputs[operators] = self.inputs.numbers(zip(*texts, strict=True), len(operators)) - 1
+
+        calls = np.flatnonzero(kind == Kind.RUNTIME)
+        link[calls] = _identifiers(_args(_pick(events, calls), _RuntimeArgs), "correlation")
+
+        spawns = np.flatnonzero(kind == Kind.SPAWN)
+        link[spawns] = _identifiers(_args(_pick(events, spawns), _TaskArgs), "origin")
+
+        tasks = np.flatnonzero(kind == Kind.TASK)
+        task_args = _args(_pick(events, tasks), _TaskArgs)
+        link[tasks] = _identifiers(task_args, "origin")
+        task[tasks] = np.arange(len(tasks))
+        self.tasks = [_task(args) for args in task_args]
+
+        name, thread, end = self._name(events), self._thread(events), self._end(rows, events)
+        return Spans(name, kind, thread, self.start[rows], end, inputs, link, task)
+
+    def _work(self) -> Work:
+        rows, events = self._select(Kind.KERNEL, Kind.MEMSET)
+        args = _args(events, _WorkArgs)
+        return Work(
+            name=self._name(events),
+            kind=self.code[rows],
+            device=_place(args, "device", events, "pid"),
+            stream=_place(args, "stream", events, "tid"),
+            start=self.start[rows],
+            end=self._end(rows, events),
+            timed=self.start[rows] != 0,
+            correlation=_identifiers(args, "correlation"),
+            launch=np.full(len(rows), -1, np.int32),
+            grid=_extents(args, "grid"),
+            block=_extents(args, "block"),
+            bytes=_counts(args, "bytes", 0),
+        )
+
+    def _flow_ends(self) -> FlowEnds:
+        rows, events = self._select(_FLOW, _FLOW)
+        is_start = np.array([event.ph == "s" for event in events], np.int8)
+        return FlowEnds(_identifiers(events, "id"), is_start, self._thread(events), self.start[rows])
+
+    def _memory(self) -> Memory:
+        rows, events = self._select(_INSTANT, _INSTANT)
+        args = _args(events, _MemoryArgs)
+        device, allocated = _counts(args, "device", -1).astype(np.int32), _counts(args, "allocated", -1)
+        table = Memory(
+            self.start[rows], self._thread(events), device, allocated, _counts(args, "reserved", 0)
+        )
+        return table.take((allocated >= 0) & np.array([event.name == "[memory]" for event in events], bool))
+
+
+def _code(category: str, phase: str) -> int:
+    code = _CATEGORIES.get(category.lower(), _IGNORED)
+    phases = ("s", "f") if code == _FLOW else ("i", "I") if code == _INSTANT else ("X",)
+    return code if phase in phases else _IGNORED
+
+
+def _pick(events: list[Event], rows: Ints) -> list[Event]:
+    return list(map(events.__getitem__, rows.tolist()))
+
+
+def _nanoseconds(microseconds: np.ndarray, limit: float) -> Ints:
+    sane = np.abs(microseconds) < limit
+    microseconds = np.where(sane, microseconds, 0.0)
+    whole = np.floor(microseconds)
+    exact = whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
+    return np.where(sane, exact, _NO_TIME)
+
+
+def _exact_nanoseconds(stamp: Any) -> int:
+    try:
+        number = Decimal(bytes(stamp).strip(b'"').decode("latin-1"))
+        return round(number * 1000) if abs(number) < _MAX_TIME_US else _NO_TIME
+    except (InvalidOperation, ArithmeticError):
+        return _NO_TIME
+
+
+def _plain_name(name: str) -> str:
+    if " at 0x" in name:
+        name = _ADDRESS.sub("", name)
+    # C:\temp\train.py, written without escapes, is sound JSON with two tabs in it.
+    return name.translate(_UNESCAPED) if name[1:2] == ":" and _DRIVE_PATH.match(name) else name
+
+
+def _args(events: list[Event], form: type[Args]) -> list[Args]:
+    texts = list(map(attrgetter("args"), events))
+    try:
+        return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[form])  # type: ignore[valid-type]
+    except DECODE_ERRORS:
+        return [_odd_args(bytes(text), form) for text in texts]
+
+
+def _odd_args(text: bytes, form: type[Args]) -> Args:
+    try:
+        return msgspec.json.decode(text, type=form)
+    except DECODE_ERRORS:
+        members = lenient.parse_object(text).value if text.startswith(b"{") else {}
+        return msgspec.json.decode(msgspec.json.encode(members), type=form)
+
+
+def _texts(args: Sequence[Any], member: str) -> list[bytes]:
+    return b"\0".join(map(attrgetter(member), args)).split(b"\0") if args else []
+
+
+def _whole_numbers(values: list[Any], shape: tuple[int, ...] = ()) -> Ints | None:
+    """The column, if every value is what it should be."""
+    try:
+        column = np.array(values, np.int64)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return column if column.shape == (len(values), *shape) else None
+
+
+def _counts(args: Sequence[Any], member: str, default: int) -> Ints:
+    values = list(map(attrgetter(member), args))
+    column = _whole_numbers(values)
+    return np.array([_count(value, default) for value in values], np.int64) if column is None else column
+
+
+def _count(value: Any, default: int) -> int:
+    try:
+        return int(value) if abs(int(value)) < 2**63 else default
+    except (TypeError, ValueError, OverflowError):
+        return default
+
+
+def _identifiers(args: Sequence[Any], member: str) -> Ints:
+    values = list(map(attrgetter(member), args))
+    column = _whole_numbers(values)
+    return np.array([_identifier(value) for value in values], np.int64) if column is None else column
+
+
+def _identifier(value: Any) -> int:
+    """Ids need only be told apart, so a text or a huge number is as good as its hash."""
+    if not isinstance(value, int | float | str):
+        return -1
+    if (number := _count(value, -2)) != -2:
+        return number
+    return int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=7).digest())
+
+
+def _place(args: Sequence[Any], member: str, events: list[Event], fallback: str) -> Ints:
+    """A device or a stream. Old traces give it only as the row that the event is drawn on: "stream 7"."""
+    column = _counts(args, member, -1)
+    for row in np.flatnonzero(column < 0).tolist():
+        digits = re.search(r"\d{1,9}", str(getattr(events[row], fallback)))
+        column[row] = int(digits[0]) if digits else 0
+    return column
+
+
+def _extents(args: Sequence[Any], member: str) -> Ints:
+    values = list(map(attrgetter(member), args))
+    column = _whole_numbers(values, (3,))
+    if column is None:
+        padded = [[*value, 1, 1, 1][:3] if isinstance(value, list) else (0, 0, 0) for value in values]
+        column = np.array([[_count(extent, 0) for extent in row] for row in padded], np.int64).reshape(-1, 3)
+    return column.astype(np.int32)
+
+
+def _task(args: _TaskArgs) -> dict[str, Any]:
+    cpu_us = (
+        args.cpu_us if isinstance(args.cpu_us, int | float) and 0 <= args.cpu_us < _MAX_DURATION_US else None
+    )
+    return {"executor": str(args.executor), "items": _count(args.items, 1), "cpu_us": cpu_us}

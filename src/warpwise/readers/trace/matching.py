@@ -1,0 +1,38 @@
+"""Pairs events that share an id, where ids may repeat."""
+
+import numpy as np
+
+from warpwise.readers.trace.model import Ints
+
+
+def latest_before(keys: Ints, times: Ints, asked_keys: Ints, asked_times: Ints) -> Ints:
+    """For each asked key, the row with that key that is latest but not after the asked time, or -1.
+
+    Of rows with one key and one time, the last counts as the latest.
+    """
+    count = len(keys)
+    if not count:
+        return np.full(len(asked_keys), -1)
+    order = np.lexsort((np.concatenate((times, asked_times)), np.concatenate((keys, asked_keys))))
+    is_row = order < count
+    rows = order[is_row]
+    before = np.cumsum(is_row)[~is_row] - 1
+    asked = order[~is_row] - count
+    found = np.full(len(asked_keys), -1)
+    found[asked] = np.where((before >= 0) & (keys[rows[before]] == asked_keys[asked]), rows[before], -1)
+    return found
+
+
+def match(keys: Ints, times: Ints, asked_keys: Ints, asked_times: Ints) -> Ints:
+    """As `latest_before`, but where all rows of a key are later, the first: clocks can disagree."""
+    found = latest_before(keys, times, asked_keys, asked_times)
+    early = np.flatnonzero(found < 0)
+    if len(early):
+        found[early] = latest_before(keys, -times, asked_keys[early], -asked_times[early])
+    found[asked_keys == -1] = -1
+    return found
+
+
+def lookup(values: Ints, rows: Ints) -> Ints:
+    """`values[rows]`, in which -1 stays -1."""
+    return np.where(rows < 0, -1, values[rows]) if len(values) else np.full(len(rows), -1, values.dtype)
