@@ -146,7 +146,7 @@ class EventOptions:
 
 @dataclass(frozen=True)
 class MatrixDims:
-    """The product of an m×k and a k×n matrix."""
+    """The product of an (m, k) and a (k, n) matrix."""
 
     m: int
     n: int

@@ -18,7 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpwise.device.config import DeviceType
+from warpwise.device.expressions import Expression
 from warpwise.device.selection import Device
+
+ELEMENT_TYPES = tuple(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")))
 
 Dim3 = tuple[int, int, int]
 Reduction = Literal["sum", "min", "max"]
@@ -30,7 +33,7 @@ class DeviceArray:
     __slots__ = ("dtype", "memory", "nbytes", "shape", "size")
 
     def __init__(self, memory: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.memory = memory  # from `Driver.allocate` or `Driver.borrow`
+        self.memory = memory  # from `Driver.allocate` or `Sharing.memory_of`
         self.shape = shape
         self.dtype = dtype
         self.size = math.prod(shape)
@@ -86,36 +89,12 @@ class Queue(Protocol):
     """A stream: its work runs in order. A device with one queue may return it for every stream."""
 
     def mark(self) -> Work:
-        """Work of no length that ends when all before it has."""
+        """Work of no length that ends when all before it has. On an idle queue it is done at once."""
 
     def wait_for(self, work: Work) -> None:
         """Holds later work back until `work`, of any queue of this device, has ended."""
 
     def synchronize(self) -> None: ...
-
-
-class Expression(Protocol):
-    """What a skeleton computes for each element. Equal expressions hash alike."""
-
-    @property
-    def name(self) -> str:
-        """An ASCII identifier, fit to be part of a kernel's name."""
-
-    @property
-    def inputs(self) -> tuple[np.dtype[Any], ...]: ...
-
-    @property
-    def result(self) -> np.dtype[Any]: ...
-
-    @property
-    def filters(self) -> bool:
-        """Whether `keep` can be false."""
-
-    def source(self, dialect: str) -> str:
-        """Text that defines `ww_element(x0, ...)`, which takes one scalar of each input.
-
-        In C and WGSL it returns a struct `ww_item` of `value` and a bool `keep`; in Numba, that pair.
-        """
 
 
 class Reduced(NamedTuple):
@@ -153,6 +132,30 @@ class Limits:
     buffer_bytes: int  # the largest array that a kernel can address
 
 
+class Sharing(Protocol):
+    """How a driver whose memory other libraries know trades with them. A view is a NumPy-like array."""
+
+    dlpack_device: tuple[int, int]
+
+    def view(self, array: Any) -> Any:
+        """Another library's array of `dlpack_device`, without a copy."""
+
+    def memory_of(self, view: Any) -> Any:
+        """The memory of a view, or None if it is strided or otherwise unfit for kernels."""
+
+    def lend(self, array: DeviceArray) -> Any:
+        """A view of our own array."""
+
+    def copy(self, queue: Any, source: Any, target: Any) -> Work:
+        """From one view to another of the same shape."""
+
+    def follow(self, queue: Any) -> None:
+        """Holds `queue` back until the other libraries' current streams have caught up."""
+
+    def hand_back(self, queue: Any, work: Work) -> None:
+        """Holds the other libraries' current streams back until `work`, of `queue`, has ended."""
+
+
 class Driver(ABC):
     """One open device, shared by every `Gpu` of the process and called from any thread.
 
@@ -162,8 +165,7 @@ class Driver(ABC):
     dialect: str  # "cuda", "opencl", "wgsl" or "numba"
     limits: Limits
     default_queue: Queue
-    # The DLPack (device type, index) of its memory, if other libraries can share that.
-    dlpack_device: tuple[int, int] | None = None
+    sharing: Sharing | None = None
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -187,14 +189,6 @@ class Driver(ABC):
     @abstractmethod
     def clear(self, queue: Any, target: DeviceArray) -> Work:
         """Fills with zero bytes."""
-
-    def borrow(self, queue: Any, array: Any) -> Any:
-        """The array, of `dlpack_device`, as this driver's NumPy-like type: no copy, ready for `queue`."""
-        raise NotImplementedError
-
-    def lend(self, array: DeviceArray) -> Any:
-        """The same memory as this driver's NumPy-like type. Needed only with a `dlpack_device`."""
-        raise NotImplementedError
 
     @abstractmethod
     def create_queue(self, priority: int, non_blocking: bool) -> Queue:
@@ -224,6 +218,13 @@ class Driver(ABC):
     def throttled(self) -> bool:
         """Whether heat or power is holding the device back."""
         return False
+
+
+def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which values of `dtype` are reduced."""
+    if dtype.kind == "f":
+        return np.promote_types(dtype, np.float32)
+    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 
 def flag_dtype(device: Device) -> np.dtype[Any]:

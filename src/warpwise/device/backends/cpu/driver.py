@@ -1,0 +1,94 @@
+"""The CPU's driver. Each call does its work on every core, and returns when that has ended."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from warpwise.device.backends import protocol
+from warpwise.device.backends.cpu import host, memory, threads
+from warpwise.device.backends.cpu.product import multiply
+from warpwise.device.backends.cpu.skeletons import Map, MapReduce
+from warpwise.device.backends.cpu.softmax import softmax
+from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Finished, Limits, Reduction, Work
+from warpwise.device.expressions import Expression
+from warpwise.device.selection import Device
+
+_WORTH_A_THREAD = 100_000  # operations, as a kernel's cost counts them
+
+
+class Immediate:
+    """A queue that is always empty."""
+
+    def mark(self) -> Work:
+        now = time.time_ns()
+        return Finished(now, now)
+
+    def wait_for(self, work: Work) -> None:
+        return
+
+    def synchronize(self) -> None:
+        return
+
+
+class CpuDriver(protocol.Driver):
+    dialect = "numba"
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        # Those of a current NVIDIA GPU, so that a launch that is refused there is refused here too.
+        self.limits = Limits(
+            1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 227 << 10, device.total_memory
+        )
+        self.default_queue = Immediate()
+        self.sharing = memory.HostSharing()
+
+    def allocate(self, nbytes: int) -> memory.Array:
+        return memory.allocate(nbytes)
+
+    def free_bytes(self) -> int:
+        return host.free_bytes()
+
+    def upload(self, queue: Any, host: memory.Array, target: DeviceArray) -> Work:
+        return memory.assign(memory.flat(target), _apart(host, target.memory).reshape(-1))
+
+    def download(self, queue: Any, source: DeviceArray, host: memory.Array) -> Work:
+        return memory.assign(host.reshape(-1), _apart(memory.flat(source), host))
+
+    def clear(self, queue: Any, target: DeviceArray) -> Work:
+        return memory.assign(memory.flat(target), 0)
+
+    def create_queue(self, priority: int, non_blocking: bool) -> protocol.Queue:
+        return self.default_queue
+
+    def compile(self, code: Code) -> protocol.Launch:
+        from warpwise.device.kernels.native import NativeKernel
+
+        kernel = NativeKernel(code.details)
+
+        def launch(queue: Any, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]) -> Work:
+            values = [memory.shaped(arg) if type(arg) is DeviceArray else arg for arg in args]
+            units, cost, run = kernel.bind(grid, block, shared_bytes, values)
+            started = time.time_ns()
+            threads.run(units, run, grain=max(1, units * _WORTH_A_THREAD // max(cost, 1)))
+            return Finished(started, time.time_ns())
+
+        return launch
+
+    def map(self, expression: Expression) -> protocol.Map:
+        return Map(expression)
+
+    def map_reduce(self, expression: Expression, reduction: Reduction) -> protocol.MapReduce:
+        return MapReduce(expression, reduction)
+
+    def product(self, dtype: np.dtype[Any]) -> protocol.Product:
+        return multiply
+
+    def softmax(self, dtype: np.dtype[Any]) -> protocol.Softmax:
+        return softmax
+
+
+def _apart(source: memory.Array, target: memory.Array) -> memory.Array:
+    """A buffer can be written from a view of itself, which threads would copy out of order."""
+    return source.copy() if np.may_share_memory(source, target) else source

@@ -1,0 +1,3 @@
+"""The skeletons' compiled loops."""
+
+CHUNK = 1 << 16

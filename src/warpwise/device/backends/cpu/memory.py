@@ -1,0 +1,75 @@
+"""Host memory as device memory. A driver's `memory` is a contiguous NumPy array of any type."""
+
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.device import interop
+from warpwise.device.backends.cpu import host, threads
+from warpwise.device.backends.protocol import DeviceArray, Finished, Work
+from warpwise.errors import GPUMemoryError
+
+Array = NDArray[Any]
+
+GRAIN_BYTES = 1 << 19  # waking a thread costs as much as streaming about this much
+_ALIGNMENT = 64  # a cache line, and what JAX needs to take an array without a copy
+_CHECKED_BYTES = 64 << 20
+
+
+def allocate(nbytes: int) -> Array:
+    # Linux promises any amount, and kills the process that then touches it.
+    if nbytes > _CHECKED_BYTES and nbytes > (free := host.free_bytes()):
+        raise GPUMemoryError(f"{free:,} bytes are free")
+    try:
+        raw = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise GPUMemoryError("the system refused") from None
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + nbytes]
+
+
+def shaped(array: DeviceArray) -> Array:
+    return np.ndarray(array.shape, array.dtype, array.memory)
+
+
+def flat(array: DeviceArray) -> Array:
+    return np.ndarray(array.size, array.dtype, array.memory)
+
+
+def assign(target: Array, source: Array | int) -> Work:
+    """`target[...] = source` for a number or a flat array of equal length, on every core."""
+
+    def part(start: int, stop: int) -> None:
+        target[start:stop] = source if isinstance(source, int) else source[start:stop]
+
+    started = time.time_ns()
+    threads.run(target.size, part, GRAIN_BYTES // target.itemsize)
+    return Finished(started, time.time_ns())
+
+
+class HostSharing:
+    """All work has ended when its call returns, so there is nothing to order."""
+
+    dlpack_device = (interop.HOST, 0)
+
+    def view(self, array: Any) -> Array:
+        return interop.host_view(array)
+
+    def memory_of(self, view: Array) -> Array | None:
+        return view if view.flags.c_contiguous and view.flags.aligned and view.dtype.isnative else None
+
+    def lend(self, array: DeviceArray) -> Array:
+        return shaped(array)
+
+    def copy(self, queue: Any, source: Array, target: Array) -> Work:
+        started = time.time_ns()
+        target[...] = source
+        return Finished(started, time.time_ns())
+
+    def follow(self, queue: Any) -> None:
+        return
+
+    def hand_back(self, queue: Any, work: Work) -> None:
+        return

@@ -1,0 +1,295 @@
+"""One `Gpu` on one device: where operands are checked, work is ordered, and all of it is accounted for."""
+
+import itertools
+import time
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.device import cache, interop
+from warpwise.device.backends.protocol import ELEMENT_TYPES, DeviceArray, Dim3, Driver, Finished, Work
+from warpwise.device.buffer import Buffer
+from warpwise.device.config import Access, StreamOptions
+from warpwise.device.dispatcher import KernelDispatcher, Program
+from warpwise.device.ledger import Ledger
+from warpwise.device.operands import WRITES, Foreign, Operand, Storage, contiguous
+from warpwise.device.pool import Pool
+from warpwise.device.selection import describe
+from warpwise.device.staging import Staging
+from warpwise.device.stats import ExecutionResult, MemoryInfo
+from warpwise.device.streams import Stream
+from warpwise.errors import GPUError, GPUTypeError, GPUValueError
+from warpwise.telemetry import spans
+
+Kind = Literal["kernel", "upload", "download", "copy", "memset"]
+Launcher = Callable[[Any, list[DeviceArray]], Work]
+
+_DTYPE_NAMES = {dtype: dtype.name for dtype in ELEMENT_TYPES}  # NumPy works `name` out on every read
+_stream_numbers = itertools.count(1)
+
+
+class DeviceContext:
+    def __init__(
+        self, owner: object, driver: Driver, dispatcher: KernelDispatcher, ledger: Ledger, memory_limit: int
+    ) -> None:
+        self.owner: Any = owner  # the Gpu
+        self.driver = driver
+        self.device = driver.device
+        self.dtypes = {dtype for dtype in ELEMENT_TYPES if dtype.name in self.device.features}
+        self.pool = Pool(driver, memory_limit)
+        self.ledger = ledger
+        self.buffers: weakref.WeakValueDictionary[int, Buffer] = weakref.WeakValueDictionary()
+        self._dispatcher = dispatcher
+        self._default_stream = Stream(self, driver.default_queue, 0)
+        self._queues: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._closed = False
+
+    def operand(self, value: Any, label: str) -> Operand:
+        """A buffer or another library's array, checked for this device. Nothing moves yet."""
+        if isinstance(value, Buffer):
+            storage = value._storage
+            if storage is None or value._context.driver is not self.driver:
+                raise self._unusable(value, label)
+            return storage
+        if not interop.is_array(value):
+            raise GPUTypeError(
+                f"{label} must be a Buffer or an array, not {type(value).__name__}: "
+                "make one with create_buffer_from_slice"
+            )
+        sharing = self.driver.sharing
+        if interop.location(value)[0] == interop.HOST:
+            local = sharing is not None and sharing.dlpack_device[0] == interop.HOST
+            foreign = Foreign(interop.host_view(value), local)
+        else:
+            foreign = Foreign(interop.device_view(value, sharing, label, describe(self.device)), local=True)
+        self.check_dtype(foreign.dtype, label)
+        return foreign
+
+    def check_dtype(self, dtype: np.dtype[Any], label: str) -> None:
+        if dtype not in self.dtypes:
+            offered = ", ".join(each.name for each in ELEMENT_TYPES if each in self.dtypes)
+            raise GPUTypeError(f"{label} is {dtype}, which {describe(self.device)} lacks; it has {offered}")
+
+    def program(self, key: Hashable, build: Callable[[], Program]) -> Program:
+        """What `build` returned for this key before, or else now."""
+        return self._dispatcher._program((self.device.id, key), build)
+
+    def allocate(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], access: Access = Access.read_write
+    ) -> Storage:
+        try:
+            storage = Storage(self.pool, shape, dtype, access)
+        except GPUError:
+            self.ledger.enter_error()
+            raise
+        if collector := self.ledger.collector:
+            collector._record_allocation()
+        return storage
+
+    def create_stream(self, options: StreamOptions) -> Stream:
+        queue = self.driver.create_queue(int(options.priority), options.non_blocking)
+        number = next(_stream_numbers)
+        self._queues[number] = queue
+        return Stream(self, queue, number)
+
+    def stream(self, stream: Stream | None) -> Stream:
+        """The stream that was given, checked, or the default one."""
+        if self._closed:
+            raise GPUError("this Gpu is closed: make a new one")
+        if stream is None:
+            return self._default_stream
+        if not isinstance(stream, Stream):
+            raise GPUTypeError(f"stream must be a Stream from Gpu.create_stream, not {type(stream).__name__}")
+        if stream._context.driver is not self.driver:
+            raise GPUValueError(
+                f"the stream belongs to {describe(stream._context.device)}, not to {describe(self.device)}"
+            )
+        return stream
+
+    def run(
+        self,
+        name: str,
+        launch: Launcher,
+        operands: Sequence[Operand],
+        uses: Sequence[int],
+        stream: Stream | None = None,
+        elements: int = 0,
+        grid: Dim3 | None = None,
+        block: Dim3 | None = None,
+    ) -> ExecutionResult:
+        """Calls `launch` with a queue and the operands as arrays on the device."""
+        stream = self.stream(stream)
+        compilations = cache.compilations()
+        try:
+            if (arrays := self._own_arrays(name, operands, uses, stream._queue)) is not None:
+                work, nbytes = self._launch(name, launch, arrays, stream, None, grid, block)
+                for storage, use in zip(operands, uses, strict=True):
+                    storage.note(stream._queue, work, use & WRITES)  # type: ignore[union-attr]
+            else:
+                staging = Staging(self, stream, operands, uses)
+                work, nbytes = self._launch(name, launch, staging.arrays, stream, staging.views, grid, block)
+                staging.finish(work)
+        except GPUError:
+            self.ledger.enter_error()
+            raise
+        self._dispatcher._ran(cache.compilations() > compilations)
+        return ExecutionResult(work, elements, nbytes, self.device)
+
+    def skip(
+        self, name: str, operands: Sequence[Operand], uses: Sequence[int], stream: Stream | None
+    ) -> ExecutionResult:
+        """Checks an operation on nothing as `run` would, and returns its result."""
+        self._own_arrays(name, operands, uses, self.stream(stream)._queue)
+        now = time.time_ns()
+        return ExecutionResult(Finished(now, now), 0, 0, self.device)
+
+    def upload(self, host: NDArray[Any], target: Storage, stream: Stream | None = None) -> None:
+        ready = contiguous(host)
+        self.transfer("upload", target, lambda queue: self.driver.upload(queue, ready, target.array), stream)
+
+    def download(self, source: Storage, host: NDArray[Any], stream: Stream | None = None) -> None:
+        """Fills `host`, which has as many elements, and waits."""
+        fit = host.flags.c_contiguous and host.flags.aligned and host.dtype == source.dtype
+        landing = host if fit else np.empty(host.shape, source.dtype)
+        self.transfer(
+            "download", source, lambda queue: self.driver.download(queue, source.array, landing), stream
+        )
+        if not fit:
+            host[...] = landing
+
+    def clear(self, target: Storage, stream: Stream | None = None) -> None:
+        self.transfer("memset", target, lambda queue: self.driver.clear(queue, target.array), stream)
+
+    def copy(self, storage: Storage, view: Any, stream: Stream | None = None, outward: bool = False) -> None:
+        """Fills `storage` from a view in the device's own memory or, `outward`, the view from it."""
+        sharing = self.driver.sharing
+        assert sharing is not None
+        ours = sharing.lend(storage.array).reshape(view.shape)
+
+        def move(queue: Any) -> Work:
+            sharing.follow(queue)
+            work = sharing.copy(queue, ours, view) if outward else sharing.copy(queue, view, ours)
+            sharing.hand_back(queue, work)
+            return work
+
+        self.transfer("copy", storage, move, stream, outward)
+
+    def transfer(
+        self,
+        kind: Kind,
+        storage: Storage,
+        move: Callable[[Any], Work],
+        stream: Stream | None,
+        outward: bool = False,
+    ) -> None:
+        stream = self.stream(stream)
+        if not storage.array.size:
+            return
+        started, queue = time.time_ns(), stream._queue
+        writes = not outward and kind != "download"
+        sharing = self.driver.sharing if storage.block.shared else None
+        storage.block.order(queue, writes)
+        if sharing:
+            sharing.follow(queue)
+        work = move(queue)
+        if sharing:
+            sharing.hand_back(queue, work)
+        storage.note(queue, work, writes)
+        self.ledger.enter(kind, kind, storage.array.nbytes, work)
+        if (sink := spans.sink) is not None:
+            sink.launched(self._described(kind, kind, work, stream, started, [storage.array]))
+
+    def memory_info(self) -> MemoryInfo:
+        return self.pool.info()
+
+    def synchronize(self) -> None:
+        self.driver.default_queue.synchronize()
+        for reference in self._queues.valuerefs():
+            if (queue := reference()) is not None:
+                queue.synchronize()
+
+    def close(self) -> None:
+        self._closed = True
+        for reference in self.buffers.valuerefs():
+            if (buffer := reference()) is not None:
+                buffer._destroy()
+        self.pool.close()
+
+    def _own_arrays(
+        self, name: str, operands: Sequence[Operand], uses: Sequence[int], queue: Any
+    ) -> list[DeviceArray] | None:
+        """Enforces access. Returns the arrays, ready for `queue`, unless another library has a part in one."""
+        arrays = []
+        for operand, use in zip(operands, uses, strict=True):
+            if use & operand.forbidden:
+                raise _forbidden(name, operand, operands.index(operand) + 1)
+            if type(operand) is Storage and not operand.block.shared:
+                operand.block.order(queue, use & WRITES)
+                arrays.append(operand.array)
+        return arrays if len(arrays) == len(operands) else None
+
+    def _launch(
+        self,
+        name: str,
+        launch: Launcher,
+        arrays: list[DeviceArray],
+        stream: Stream,
+        in_use: object,
+        grid: Dim3 | None,
+        block: Dim3 | None,
+    ) -> tuple[Work, int]:
+        sink = spans.sink
+        started = 0 if sink is None else time.time_ns()
+        work = launch(stream._queue, arrays)
+        nbytes = 0
+        for array in arrays:
+            nbytes += array.nbytes
+        self.ledger.enter(name, "kernel", nbytes, work, in_use)
+        if sink is not None:
+            sink.launched(self._described(name, "kernel", work, stream, started, arrays, grid, block))
+        return work, nbytes
+
+    def _described(
+        self,
+        name: str,
+        kind: Kind,
+        work: Work,
+        stream: Stream,
+        started: int,
+        arrays: list[DeviceArray],
+        grid: Dim3 | None = None,
+        block: Dim3 | None = None,
+    ) -> spans.DeviceWork:
+        return spans.DeviceWork(
+            name,
+            kind,
+            self.device.id,
+            self.device.name,
+            self.device.backend.value,
+            stream._number,
+            started,
+            work.interval,
+            sum(array.nbytes for array in arrays),
+            tuple(array.shape for array in arrays),
+            tuple(_DTYPE_NAMES[array.dtype] for array in arrays),
+            grid,
+            block,
+        )
+
+    def _unusable(self, buffer: Buffer, label: str) -> GPUValueError:
+        if buffer._storage is None:
+            return GPUValueError(f"{label} has been destroyed, by destroy_buffer or by closing its Gpu")
+        return GPUValueError(
+            f"{label} is on {describe(buffer._context.device)}, not on {describe(self.device)}: "
+            "select its device, or copy it with create_buffer_from_slice"
+        )
+
+
+def _forbidden(name: str, operand: Operand, position: int) -> GPUValueError:
+    if operand.forbidden == WRITES:
+        state = "read_only" if isinstance(operand, Storage) else "a read-only array"
+        return GPUValueError(f"{name} writes its array number {position}, which is {state}")
+    return GPUValueError(f"{name} reads its array number {position}, which is write_only")

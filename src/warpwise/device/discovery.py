@@ -1,0 +1,119 @@
+"""Finds the devices of this machine. A back end is imported only when its devices are needed."""
+
+import os
+import threading
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from warpwise.device.config import Backend
+from warpwise.device.selection import Device, is_gpu, rank
+from warpwise.errors import WarpwiseError, install_hint
+
+if TYPE_CHECKING:
+    from warpwise.device.backends.protocol import Driver, Found
+
+# Ids are given in this order, so that a CUDA device has its ordinal, and no id depends on a later back end.
+_ID_ORDER = (Backend.cuda, Backend.cpu, Backend.opencl, Backend.webgpu)
+
+_lock = threading.RLock()
+_found: dict[Backend, dict[Device, "Found"]] = {}
+_reasons: dict[Backend, str] = {}
+_drivers: dict[Device, "Driver"] = {}
+
+
+def devices_of(backend: Backend) -> list[Device]:
+    with _lock:
+        for each in _ID_ORDER[: _ID_ORDER.index(backend) + 1]:
+            if each not in _found:
+                _found[each] = _discover(each, first_id=sum(map(len, _found.values())))
+        return list(_found[backend])
+
+
+def why_missing(backend: Backend) -> str | None:
+    """Why a back end has no device, or None if it has one."""
+    return None if devices_of(backend) else _reasons[backend]
+
+
+def every_device() -> list[Device]:
+    """Best first. A GPU that two back ends reach is here twice."""
+    return sorted((device for backend in _ID_ORDER for device in devices_of(backend)), key=rank)
+
+
+def distinct_devices() -> list[Device]:
+    """Best first, and each GPU once, by its best back end."""
+    devices = every_device()
+    repeats = set(_repeats([device for device in devices if is_gpu(device)]))
+    return [device for device in devices if device not in repeats]
+
+
+def best_device() -> Device:
+    if on_cuda := devices_of(Backend.cuda):
+        return min(on_cuda, key=rank)
+    return every_device()[0]
+
+
+def driver_of(device: Device) -> "Driver":
+    """The process's one driver of a device, opened on first use."""
+    with _lock:
+        if device not in _drivers:
+            _drivers[device] = _found[device.backend][device].open(device)
+        return _drivers[device]
+
+
+def missing_cuda_notice() -> str | None:
+    """What to tell a user who has an NVIDIA GPU and not the extra that drives it."""
+    if find_spec("cupy") is not None:
+        return None
+    from warpwise.device import nvidia
+
+    gpu = nvidia.first_gpu()
+    return None if gpu is None else word_missing_cuda(*gpu)
+
+
+def word_missing_cuda(name: str, driver_cuda_major: int) -> str:
+    extra = "cuda" if driver_cuda_major >= 13 else "cuda12"
+    return f"{name} is not used through CUDA, because the `{extra}` extra is missing: {install_hint(extra)}"
+
+
+def _discover(backend: Backend, first_id: int) -> dict[Device, "Found"]:
+    _reasons[backend] = f"{backend} found no device"
+    try:
+        found = import_module(f"warpwise.device.backends.{backend}").discover()
+    except WarpwiseError as error:
+        _reasons[backend] = str(error)
+        return {}
+    except Exception as error:  # a broken driver of one kind must not cost the user the others
+        _reasons[backend] = f"{backend} could not start: {type(error).__name__}: {error}"
+        return {}
+    return {
+        Device(
+            id, backend, each.name, each.device_type, each.total_memory, each.compute_units, each.features
+        ): each
+        for id, each in enumerate(found, first_id)
+    }
+
+
+def _repeats(gpus: list[Device]) -> Iterator[Device]:
+    """The devices that a better back end reaches too. Each of two equal cards is matched only once."""
+    kept: list[Device] = []
+    for backend in Backend:
+        unmatched = list(kept)
+        for device in (each for each in gpus if each.backend == backend):
+            identities = _found[backend][device].identities
+            shared = {other: len(identities & _found[other.backend][other].identities) for other in unmatched}
+            if any(shared.values()):
+                unmatched.remove(max(shared, key=shared.__getitem__))
+                yield device
+            else:
+                kept.append(device)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

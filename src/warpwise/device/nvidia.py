@@ -1,0 +1,54 @@
+"""What NVIDIA's management library knows. It needs the driver alone, and does not start CUDA."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# nvmlClocksEventReason: hardware slowdown, thermal slowdown by software and by hardware, power brake.
+# The software power cap is left out: a busy, healthy GPU meets it all the time.
+_SLOWDOWNS = 0x08 | 0x20 | 0x40 | 0x80
+
+
+@functools.cache
+def _library() -> Any:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
+
+
+def _ask(pci_address: str | None, question: Callable[[Any, Any], T]) -> T | None:
+    """The answer for the GPU at that address, or for the first; None where it cannot be had."""
+    if (nvml := _library()) is None:
+        return None
+    try:
+        if pci_address is None:
+            return question(nvml, nvml.nvmlDeviceGetHandleByIndex(0))
+        return question(nvml, nvml.nvmlDeviceGetHandleByPciBusId(pci_address.encode()))
+    except nvml.NVMLError:
+        return None
+
+
+def first_gpu() -> tuple[str, int] | None:
+    """Its name, and the newest major version of CUDA that the driver runs."""
+    return _ask(
+        None, lambda nvml, gpu: (nvml.nvmlDeviceGetName(gpu), nvml.nvmlSystemGetCudaDriverVersion() // 1000)
+    )
+
+
+def throttled(pci_address: str) -> bool:
+    reasons = _ask(pci_address, lambda nvml, gpu: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu))
+    return bool((reasons or 0) & _SLOWDOWNS)
+
+
+def utilization_percent(pci_address: str | None) -> float | None:
+    return _ask(pci_address, lambda nvml, gpu: float(nvml.nvmlDeviceGetUtilizationRates(gpu).gpu))
+
+
+def used_bytes(pci_address: str | None) -> int | None:
+    return _ask(pci_address, lambda nvml, gpu: int(nvml.nvmlDeviceGetMemoryInfo(gpu).used))

@@ -1,0 +1,88 @@
+"""What an operation works on: memory of our own, or another library's array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.device.backends.protocol import DeviceArray, Queue, Work
+from warpwise.device.config import Access
+from warpwise.device.pool import Pool
+
+# What is done with an operand, as bits. Plain ints, since every launch tests them.
+READS, WRITES, KEEPS = 1, 2, 4  # KEEPS: what is not written must survive
+READ = READS
+OVERWRITE = WRITES
+WRITE = WRITES | KEEPS
+UPDATE = READS | WRITES | KEEPS
+
+_FORBIDDEN = {Access.read_write: 0, Access.read_only: WRITES, Access.write_only: READS}
+
+
+class Storage:
+    """An array in pooled memory. Its block goes back when nothing, not even a running call, refers to it."""
+
+    __slots__ = ("_charged", "_pool", "array", "block", "dtype", "forbidden", "shape", "size", "version")
+
+    def __init__(
+        self, pool: Pool, shape: tuple[int, ...], dtype: np.dtype[Any], access: Access = Access.read_write
+    ) -> None:
+        self._pool: Pool | None = None
+        self.shape = shape
+        self.dtype = dtype
+        self.forbidden = _FORBIDDEN[access]
+        self.version = 0  # grows with each write on the device
+        self.array = DeviceArray(None, shape, dtype)
+        self.size = self.array.size
+        self.block = pool.take(self.array.nbytes)
+        self.array.memory = self.block.memory
+        self._charged = [self.array.nbytes]
+        self._pool = pool
+
+    def note(self, queue: Queue, work: Work, writes: int) -> None:
+        """Remembers work on this array, which `Block.order` has put after all that it conflicts with."""
+        block = self.block
+        if writes:
+            block.last_use = {queue: work}
+            block.writer = queue
+            self.version += 1
+        else:
+            block.last_use[queue] = work
+
+    def discharge(self) -> None:
+        """Stops counting as memory in use."""
+        if self._pool is not None and self._charged:
+            self._pool.give_back(self._charged.pop())
+
+    def __del__(self) -> None:
+        if self._pool is not None:
+            self.discharge()
+            self._pool.give_back(self.block)
+
+
+class Foreign:
+    """Another library's array, as a NumPy-like view. `local` says that it is in the device's own memory."""
+
+    __slots__ = ("dtype", "forbidden", "local", "shape", "size", "view")
+
+    def __init__(self, view: Any, local: bool) -> None:
+        self.view = view
+        self.local = local
+        self.shape: tuple[int, ...] = view.shape
+        self.size: int = view.size
+        self.dtype: np.dtype[Any] = view.dtype if view.dtype.isnative else view.dtype.newbyteorder()
+        self.forbidden = WRITES if isinstance(view, np.ndarray) and not view.flags.writeable else 0
+
+
+Operand = Storage | Foreign
+
+
+def placement(view: Any) -> tuple[object, ...]:
+    """Equal for two views of the very same elements."""
+    address = view.ctypes.data if isinstance(view, np.ndarray) else view.data.ptr
+    return type(view), address, view.shape, view.strides, view.dtype
+
+
+def contiguous(host: NDArray[Any]) -> NDArray[Any]:
+    """The array as drivers take it: in C order, aligned, and in this machine's byte order."""
+    return np.require(host, host.dtype.newbyteorder("="), "CA")

@@ -1,0 +1,224 @@
+"""The five operations on one device: their checks, and the programs that they run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from warpwise.device import expressions
+from warpwise.device.backends.protocol import DeviceArray, MapReduce, Reduced, Work
+from warpwise.device.buffer import fits
+from warpwise.device.config import MatrixDims
+from warpwise.device.context import DeviceContext
+from warpwise.device.operands import OVERWRITE, READ, Foreign, Operand, Storage, placement
+from warpwise.device.stats import ExecutionResult
+from warpwise.device.streams import Stream
+from warpwise.errors import GPUTypeError, GPUValueError
+
+_FLOATS = frozenset(map(np.dtype, ("float16", "float32", "float64")))
+_NUMBERS = _FLOATS | {np.dtype("int32"), np.dtype("int64")}
+_TWO_TO_ONE = (READ, READ, OVERWRITE)
+_ONE_TO_ONE = (READ, OVERWRITE)
+
+
+def check_vector_add(a: Operand, b: Operand, out: Operand) -> None:
+    if not (a.shape == b.shape == out.shape and a.dtype == b.dtype == out.dtype and a.dtype in _NUMBERS):
+        check_dot_product(a, b, "vector_add")
+        _check_result("vector_add", out, a.shape, a.dtype)
+
+
+def check_dot_product(a: Operand, b: Operand, name: str = "dot_product") -> None:
+    _check_types(name, a, b)
+    if a.shape != b.shape:
+        raise GPUValueError(f"{name} needs two arrays of one shape, not {a.shape} and {b.shape}")
+
+
+def check_reduce_sum(a: Operand) -> None:
+    _check_types("reduce_sum", a, a)
+
+
+def check_softmax(a: Operand, out: Operand) -> None:
+    if a.dtype not in _FLOATS:
+        raise GPUTypeError(f"softmax takes float16, float32 or float64, not {a.dtype}")
+    if not a.shape:
+        raise GPUValueError("softmax needs an array with at least one axis")
+    _check_result("softmax", out, a.shape, a.dtype)
+
+
+def check_matrix_multiply(a: Operand, b: Operand, out: Operand, dims: Any) -> MatrixDims:
+    _check_types("matrix_multiply", a, b)
+    if dims is None:
+        if len(a.shape) != 2 or len(b.shape) != 2:
+            raise GPUValueError(
+                f"matrix_multiply needs two matrices, not shapes {a.shape} and {b.shape}; "
+                "for flat buffers, give dims=MatrixDims(m, n, k)"
+            )
+        if a.shape[1] != b.shape[0]:
+            raise GPUValueError(
+                f"matrix_multiply cannot multiply {a.shape} by {b.shape}: the inner sizes differ"
+            )
+        dims = MatrixDims(a.shape[0], b.shape[1], a.shape[1])
+    elif isinstance(dims, tuple | list) and len(dims) == 3:
+        dims = MatrixDims(*dims)
+    elif not isinstance(dims, MatrixDims):
+        raise GPUTypeError(f"dims must be MatrixDims(m, n, k), not {dims!r}")
+    for label, operand, shape in (("a", a, (dims.m, dims.k)), ("b", b, (dims.k, dims.n))):
+        if not fits(operand.shape, shape):
+            raise GPUValueError(
+                f"{dims} needs {label} of shape {shape}, or that laid flat, not {operand.shape}"
+            )
+    _check_result("matrix_multiply", out, (dims.m, dims.n), a.dtype)
+    return dims
+
+
+def vector_add(context: DeviceContext, a: Any, b: Any, out: Any, stream: Stream | None) -> ExecutionResult:
+    a, b, out = context.operand(a, "a"), context.operand(b, "b"), context.operand(out, "the result")
+    check_vector_add(a, b, out)
+    dtype, size = a.dtype, a.size
+    if not size:
+        return context.skip("vector_add", (a, b, out), _TWO_TO_ONE, stream)
+    add = context.program(("vector_add", dtype), lambda: context.driver.map(expressions.addition(dtype)))
+    if type(out) is Foreign or out.block.shared:
+        a, b = _apart(context, a, out, stream), _apart(context, b, out, stream)
+
+    def launch(queue: Any, arrays: list[DeviceArray]) -> Work:
+        return add(queue, arrays[:2], arrays[2], None)
+
+    return context.run("vector_add", launch, (a, b, out), _TWO_TO_ONE, stream, size)
+
+
+def reduce_sum(context: DeviceContext, a: Any, stream: Stream | None) -> tuple[float, ExecutionResult]:
+    a = context.operand(a, "the input")
+    check_reduce_sum(a)
+    return _sum(context, "reduce_sum", (a,), stream)
+
+
+def dot_product(
+    context: DeviceContext, a: Any, b: Any, stream: Stream | None
+) -> tuple[float, ExecutionResult]:
+    a, b = context.operand(a, "a"), context.operand(b, "b")
+    check_dot_product(a, b)
+    return _sum(context, "dot_product", (a, b), stream)
+
+
+def softmax(context: DeviceContext, a: Any, out: Any, stream: Stream | None) -> ExecutionResult:
+    a, out = context.operand(a, "the input"), context.operand(out, "the output")
+    check_softmax(a, out)
+    if not a.size:
+        return context.skip("softmax", (a, out), _ONE_TO_ONE, stream)
+    normalise = context.program(("softmax", a.dtype), lambda: context.driver.softmax(a.dtype))
+
+    def launch(queue: Any, arrays: list[DeviceArray]) -> Work:
+        return normalise(queue, arrays[0], _shaped(arrays[1], a.shape))
+
+    return context.run("softmax", launch, (_apart(context, a, out, stream), out), _ONE_TO_ONE, stream, a.size)
+
+
+def matrix_multiply(
+    context: DeviceContext, a: Any, b: Any, out: Any, dims: Any, stream: Stream | None
+) -> ExecutionResult:
+    a, b, out = context.operand(a, "a"), context.operand(b, "b"), context.operand(out, "the result")
+    dims = check_matrix_multiply(a, b, out, dims)
+    if not out.size:
+        return context.skip("matrix_multiply", (a, b, out), _TWO_TO_ONE, stream)
+    multiply = context.program(("matrix_multiply", out.dtype), lambda: context.driver.product(out.dtype))
+    shapes = (dims.m, dims.k), (dims.k, dims.n), (dims.m, dims.n)
+
+    def launch(queue: Any, arrays: list[DeviceArray]) -> Work:
+        if not dims.k:
+            return context.driver.clear(queue, arrays[2])
+        return multiply(queue, *map(_shaped, arrays, shapes))
+
+    a, b = (_apart(context, each, out, stream, in_place=False) for each in (a, b))
+    return context.run("matrix_multiply", launch, (a, b, out), _TWO_TO_ONE, stream, out.size)
+
+
+def run_reduction(
+    context: DeviceContext, name: str, reduce: MapReduce, operands: Sequence[Operand], stream: Stream | None
+) -> tuple[Reduced, ExecutionResult]:
+    """Runs a map-reduce program over operands that are not empty."""
+    outcome: list[Reduced] = []
+
+    def launch(queue: Any, arrays: list[DeviceArray]) -> Work:
+        outcome.append(reduce(queue, arrays))
+        return outcome[0].work
+
+    result = context.run(name, launch, operands, (READ,) * len(operands), stream, operands[0].size)
+    return outcome[0], result
+
+
+def _sum(
+    context: DeviceContext, name: str, operands: Sequence[Operand], stream: Stream | None
+) -> tuple[float, ExecutionResult]:
+    dtype = operands[0].dtype
+    if not operands[0].size:
+        return 0.0 if dtype.kind == "f" else 0, context.skip(name, operands, (READ,) * len(operands), stream)
+
+    def build() -> MapReduce:
+        if len(operands) == 1:
+            return context.driver.map_reduce(expressions.identity(name, dtype), "sum")
+        integer = np.dtype("int64" if "int64" in context.device.features else "int32")
+        return context.driver.map_reduce(expressions.wide_product(dtype, integer), "sum")
+
+    reduced, result = run_reduction(context, name, context.program((name, dtype), build), operands, stream)
+    return reduced.value, result
+
+
+def _check_types(name: str, a: Operand, b: Operand) -> None:
+    if a.dtype != b.dtype:
+        raise GPUTypeError(f"{name} needs two arrays of one type, not {a.dtype} and {b.dtype}")
+    if a.dtype not in _NUMBERS:
+        raise GPUTypeError(f"{name} takes float16, float32, float64, int32 or int64, not {a.dtype}")
+
+
+def _check_result(name: str, out: Operand, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if out.dtype != dtype:
+        raise GPUTypeError(
+            f"{name} gives {dtype}, and its result is {out.dtype}: use empty({shape}, '{dtype}')"
+        )
+    if out.shape != shape and not (len(out.shape) == 1 and fits(out.shape, shape)):
+        raise GPUValueError(f"{name} gives shape {shape}, and its result has shape {out.shape}")
+
+
+def _shaped(array: DeviceArray, shape: tuple[int, ...]) -> DeviceArray:
+    return array if array.shape == shape else DeviceArray(array.memory, shape, array.dtype)
+
+
+def _apart(
+    context: DeviceContext, source: Operand, out: Operand, stream: Stream | None, in_place: bool = True
+) -> Operand:
+    """`source`, or a copy of it if writing `out` would change what has yet to be read."""
+    if not source.size or source.forbidden & READ or not overlaps(context, source, out, in_place):
+        return source
+    dtype = source.dtype
+    copy = context.program(("copy", dtype), lambda: context.driver.map(expressions.identity("copy", dtype)))
+    spare = context.allocate(source.shape, dtype)
+    context.run(
+        "copy",
+        lambda queue, arrays: copy(queue, arrays[:1], arrays[1], None),
+        (source, spare),
+        _ONE_TO_ONE,
+        stream,
+    )
+    return spare
+
+
+def overlaps(context: DeviceContext, source: Operand, out: Operand, in_place: bool) -> bool:
+    """Whether two operands may share memory. With `in_place`, the very same elements do not count."""
+    if source is out:
+        return not in_place
+    first, second = _view(context, source), _view(context, out)
+    if first is None or second is None or type(first) is not type(second):
+        return False
+    # NumPy hands the question on to CuPy for its arrays.
+    return bool(np.may_share_memory(first, second)) and not (
+        in_place and placement(first) == placement(second)
+    )
+
+
+def _view(context: DeviceContext, operand: Operand) -> Any:
+    """What other libraries can see of an operand, if anything."""
+    if isinstance(operand, Storage):
+        sharing = context.driver.sharing
+        return sharing.lend(operand.array) if sharing and operand.block.shared else None
+    return operand.view
