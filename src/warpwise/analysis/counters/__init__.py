@@ -1,0 +1,1 @@
+"""Nsight Compute's counters laid over a trace."""

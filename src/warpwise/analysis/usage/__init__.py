@@ -1,0 +1,1 @@
+"""Usage logs laid over a trace."""

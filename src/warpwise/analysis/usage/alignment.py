@@ -1,0 +1,80 @@
+"""Puts a usage log of either kind on the trace's clock and devices."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from warpwise.analysis.core import Analysis
+from warpwise.analysis.names import percent
+from warpwise.analysis.usage.curve import Curve
+from warpwise.analysis.usage.same_run import line_up, trace_window
+from warpwise.analysis.usage.separate_run import carry_over
+from warpwise.errors import ConfigError
+from warpwise.readers.files import StrPath
+from warpwise.readers.trace.model import Ints
+from warpwise.readers.usage.log import Clock, UsageLog
+from warpwise.readers.usage.reader import read_usage_log
+
+BUSY = "busy"
+
+_PREFERRED_METRICS = ("fp32_active", "sm_active")
+_FULL_COVERAGE = 0.95
+
+
+@dataclass(frozen=True)
+class AlignedLog:
+    source: str
+    metrics: tuple[str, ...]
+    logs: dict[int, UsageLog]  # by the trace's device
+    interval_ns: int  # the finest detail that it can show
+    separate_run: bool
+    warnings: list[str]
+
+    @property
+    def default_metric(self) -> str:
+        return next((name for name in _PREFERRED_METRICS if name in self.metrics), self.metrics[0])
+
+
+def align(
+    analysis: Analysis, path: StrPath, steps: int | None = None, interval_ms: float | None = None
+) -> AlignedLog:
+    """`steps` and `interval_ms` describe the log of a separate run."""
+    if steps is not None and (not isinstance(steps, Integral) or steps < 1):
+        raise ConfigError(f"the number of steps in a usage log is a whole number from 1 up, not {steps!r}")
+    log = read_usage_log(path, interval_ms)
+    separate_run = log.clock is Clock.ELAPSED
+    logs, warnings = carry_over(analysis, log, int(steps or 1)) if separate_run else line_up(analysis, log)
+    busy = [analysis.busy(device) for device in analysis.devices]
+    covered = sum(
+        _covered(logs[device], *own)
+        for device, own in zip(analysis.devices, busy, strict=True)
+        if device in logs
+    )
+    total = sum(own.length for own in busy)
+    if covered < _FULL_COVERAGE * total:
+        warnings.append(
+            f"{log.source} covers {percent(covered / total)} of the device time; usage is of that part"
+        )
+    return AlignedLog(
+        log.source, log.metrics, logs, log.interval_ns, separate_run, [*log.warnings, *warnings]
+    )
+
+
+def _covered(log: UsageLog, start: Ints, end: Ints) -> float:
+    has_reading = np.where(np.isnan(log.values).all(axis=1), np.nan, 1.0)
+    return float(Curve(log.start, log.end, has_reading).covered(start, end).sum())
+
+
+def busy_as_usage(analysis: Analysis) -> AlignedLog:
+    """What stands in for a log: usage is 1 while the device is busy, and 0 at any other time."""
+    logs = {}
+    first, last = trace_window(analysis)
+    first, last = analysis.spans.start.min(initial=first), analysis.spans.end.max(initial=last)
+    for device in analysis.devices or [0]:
+        edges = np.r_[first, np.column_stack(analysis.busy(device)).ravel(), last].astype(np.int64)
+        values = (np.arange(len(edges) - 1) % 2).astype(np.float64)[:, None]
+        logs[device] = UsageLog(
+            "", Clock.WALL, (BUSY,), np.full(len(values), device), edges[:-1], edges[1:], values
+        )
+    return AlignedLog("the trace", (BUSY,), logs, 0, False, [])

@@ -1,0 +1,43 @@
+"""A step function of time, with holes, that can be integrated over any intervals at once."""
+
+import numpy as np
+
+from warpwise.readers.trace.model import Ints
+from warpwise.readers.usage.log import Floats, UsageLog
+
+
+class Curve:
+    def __init__(self, start: Ints, end: Ints, values: Floats) -> None:
+        """The steps are sorted and disjoint; a NaN is a hole, as is the time between steps."""
+        self._origin = int(start[0]) if len(start) else 0  # times since 1970 do not fit a float
+        known = ~np.isnan(values)
+        start, end = start[known] - self._origin, end[known] - self._origin
+        self._knots = np.r_[0.0, np.column_stack([start, end]).ravel()]
+        self._area = self._running(values[known] * (end - start))
+        self._time = self._running((end - start).astype(np.float64))
+
+    @classmethod
+    def of(cls, log: UsageLog, column: int) -> "Curve":
+        return cls(log.start, log.end, log.values[:, column])
+
+    def integral(self, start: Ints, end: Ints) -> Floats:
+        """Value times nanoseconds, over each interval."""
+        return self._between(self._area, start, end)
+
+    def covered(self, start: Ints, end: Ints) -> Floats:
+        """The nanoseconds of each interval for which there is a value."""
+        return self._between(self._time, start, end)
+
+    def mean(self, start: Ints, end: Ints) -> Floats:
+        """NaN for an interval that lies in a hole."""
+        covered = self.covered(start, end)
+        return self.integral(start, end) / np.where(covered > 0, covered, np.nan)
+
+    def _between(self, running: Floats, start: Ints, end: Ints) -> Floats:
+        before, after = (np.interp(times - self._origin, self._knots, running) for times in (start, end))
+        return np.maximum(after - before, 0)
+
+    @staticmethod
+    def _running(amounts: Floats) -> Floats:
+        """The total so far at each knot."""
+        return np.repeat(np.r_[0.0, np.cumsum(amounts)], 2)[:-1]

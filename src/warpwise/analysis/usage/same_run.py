@@ -1,0 +1,140 @@
+"""Lines up a log that has clock times with the trace of the same run."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from warpwise.analysis.core import Analysis
+from warpwise.analysis.intervals import Intervals
+from warpwise.analysis.usage.curve import Curve
+from warpwise.errors import FormatError
+from warpwise.readers.usage.log import NO_DEVICE, Clock, Floats, UsageLog
+from warpwise.readers.usage.stamps import DAY_NS, SECOND_NS
+
+_ZONE_STEP_NS = 15 * 60 * SECOND_NS  # every zone is a whole number of quarter hours from UTC
+_ZONES = range(-12 * 4, 14 * 4 + 1)
+_CLEAR_LEAD = 0.1  # by which the best zone's mismatch must be smaller than the next one's
+_IDLE = 0.01
+# Metrics that are high whenever a kernel runs.
+_ACTIVITY_METRICS = ("gpu_util", "graphics_active", "sm_active")
+
+
+def trace_window(analysis: Analysis) -> tuple[int, int]:
+    """From the first device work to the last; the host's spans stand in where there is none."""
+    busy = analysis.busy()
+    start, end = (busy.start, busy.end) if len(busy.start) else (analysis.spans.start, analysis.spans.end)
+    return (int(start.min()), int(end.max())) if len(start) else (0, 0)
+
+
+def line_up(analysis: Analysis, log: UsageLog) -> tuple[dict[int, UsageLog], list[str]]:
+    """The samples of each of the trace's devices, on the trace's clock, and any warnings."""
+    window = trace_window(analysis)
+    log = log.shifted(-_clock_offset(analysis, log, window))
+    logs, warnings = _by_device(analysis, log, window)
+    for device, samples in logs.items():
+        if doubt := _doubt(samples, analysis.busy(device), window):
+            warnings.append(f"{log.source} {doubt}; it may be of another run or another GPU")
+    return logs, warnings
+
+
+def _clock_offset(analysis: Analysis, log: UsageLog, window: tuple[int, int]) -> int:
+    """How far the log's clock is ahead of the trace's."""
+    first, last = int(log.start.min()), int(log.end.max())
+    if log.clock is Clock.WALL:
+        offsets = [0]
+    elif log.clock is Clock.LOCAL:
+        offsets = [zone * _ZONE_STEP_NS for zone in _ZONES]
+    else:
+        earliest = (first - window[1]) // _ZONE_STEP_NS
+        offsets = [(earliest + step) * _ZONE_STEP_NS for step in range(2 * DAY_NS // _ZONE_STEP_NS)]
+    # Our own log may cover only the host's part of a very short run.
+    spans = analysis.spans
+    begin, finish = int(spans.start.min(initial=window[0])), int(spans.end.max(initial=window[1]))
+    begin, finish = (begin, finish) if log.clock is Clock.WALL else window
+    offsets = [
+        offset for offset in offsets if ((log.start < finish + offset) & (log.end > begin + offset)).any()
+    ]
+    if not offsets:
+        in_no_zone = "" if log.clock is Clock.WALL else ", and no time zone lines them up"
+        raise FormatError(
+            f"{log.source} is from another run: it covers {_stretch(first, last, log.clock)} and the trace "
+            f"{_stretch(*window, Clock.WALL)}{in_no_zone}. Give the log that was taken while the trace was"
+        )
+    if len(offsets) == 1:
+        return offsets[0]
+    busy, each_device = analysis.busy(), [log.of_device(device) for device in log.devices]
+    ranked = sorted(
+        (min(_mismatch(samples.shifted(-offset), busy, window) for samples in each_device), offset)
+        for offset in offsets
+    )
+    if ranked[1][0] - ranked[0][0] < _CLEAR_LEAD:
+        raise FormatError(
+            f"the time zone of {log.source} cannot be found: it fits the trace about as well in several. Cut it "
+            f"down to a few minutes around the trace, which covers {_stretch(*window, Clock.WALL)}"
+        )
+    return ranked[0][1]
+
+
+def _stretch(start: int, end: int, clock: Clock) -> str:
+    first, last = (datetime.fromtimestamp(max(time, 0) / SECOND_NS, UTC) for time in (start, end))
+    day = "" if clock is Clock.TIME_OF_DAY else f"{first:%Y-%m-%d} "
+    return f"{day}{first:%H:%M:%S} to {last:%H:%M:%S} {'UTC' if clock is Clock.WALL else 'local time'}"
+
+
+def _activity(log: UsageLog) -> Floats:
+    """The highest reading of each sample."""
+    return np.nan_to_num(log.values).max(axis=1)
+
+
+def _mismatch(log: UsageLog, busy: Intervals, window: tuple[int, int]) -> float:
+    """The mean distance between how active the log reads and how busy the trace is, at the log's detail."""
+    pieces = int(np.clip((window[1] - window[0]) // max(log.interval_ns, 1), 1, 1000))
+    edges = window[0] + np.linspace(0, window[1] - window[0], pieces + 1).astype(np.int64)
+    near = log.take((log.end > window[0]) & (log.start < window[1]))
+    logged = Curve(near.start, near.end, _activity(near)).integral(edges[:-1], edges[1:])
+    return float(np.abs(logged - busy.overlap(edges[:-1], edges[1:])).sum() / max(window[1] - window[0], 1))
+
+
+def _by_device(
+    analysis: Analysis, log: UsageLog, window: tuple[int, int]
+) -> tuple[dict[int, UsageLog], list[str]]:
+    """NVIDIA's tools number all GPUs, and a program numbers those that it can see; activity tells which is which."""
+    traced = list(analysis.devices) or log.devices[:1]
+    free = {device: log.of_device(device) for device in log.devices}
+    logs, warnings = {}, []
+    for device in traced:
+        if device in free and (log.clock is Clock.WALL or not _reads_idle(free[device], window)):
+            logs[device] = free.pop(device)
+    if log.clock is Clock.WALL and logs:
+        return logs, warnings
+    while free and (waiting := [device for device in traced if device not in logs]):
+        _, _, device, logged = min(
+            (round(_mismatch(samples, analysis.busy(device), window), 2), device != logged, device, logged)
+            for device in waiting
+            for logged, samples in free.items()
+        )
+        logs[device] = free.pop(logged)
+        if logged not in (device, NO_DEVICE):
+            warnings.append(f"GPU {logged} of {log.source} was taken for device {device} of the trace")
+    return logs, warnings
+
+
+def _reads_idle(log: UsageLog, window: tuple[int, int]) -> bool:
+    during = _activity(log)[(log.end > window[0]) & (log.start < window[1])]
+    return not len(during) or during.max() < _IDLE
+
+
+def _doubt(log: UsageLog, busy: Intervals, window: tuple[int, int]) -> str | None:
+    """How the log contradicts the trace, if it does."""
+    log = log.take((log.end > window[0]) & (log.start < window[1]))
+    columns = [column for column, name in enumerate(log.metrics) if name in _ACTIVITY_METRICS]
+    if not columns or np.isnan(log.values[:, columns]).all():
+        return None
+    activity = np.nan_to_num(log.values[:, columns]).max(axis=1)
+    share = busy.overlap(log.start, log.end) / (log.end - log.start)
+    if share.mean() > 0.3 and activity.max() < _IDLE:
+        return "reads idle while the trace's device is busy"
+    is_sharp = log.refresh_ns <= np.median(log.end - log.start)
+    if is_sharp and (share == 0).sum() >= 20 and activity[share == 0].mean() > 0.2:
+        return "reads busy while the trace's device is idle"
+    return None

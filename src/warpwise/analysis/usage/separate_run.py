@@ -1,0 +1,211 @@
+"""Carries the log of a separate run over to a trace: each step of the log is aligned on its own, then averaged."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from warpwise.analysis.core import Analysis
+from warpwise.analysis.intervals import union
+from warpwise.analysis.names import counted, duration
+from warpwise.analysis.usage.curve import Curve
+from warpwise.analysis.usage.segments import Segments, choose_cuts, cut
+from warpwise.analysis.usage.step_search import Placing, StepSearch, Template
+from warpwise.errors import FormatError
+from warpwise.readers.trace.model import Ints, Work
+from warpwise.readers.usage.log import Clock, Floats, UsageLog
+
+MOST_STEPS = 32  # of the log; averaging more adds time and no accuracy
+MOST_KINDS_OF_STEP = 4  # of the trace
+
+_CELLS_A_STEP = 400
+_LEAST_SAMPLES_A_STEP = 6
+_MOST_CELLS = 4_000_000
+_MOST_METRICS = 3
+_LEAST_FIT = 0.6  # the share of the log's variance that the alignment must explain
+_QUIET = 0.02  # of the log's peak
+
+
+def carry_over(analysis: Analysis, log: UsageLog, steps: int) -> tuple[dict[int, UsageLog], list[str]]:
+    """Samples on the trace's clock for its busiest device, and any warnings."""
+    if not analysis.busy().length:
+        raise _cannot_align(log, "the trace has no device work")
+    device = max(analysis.devices, key=lambda device: analysis.busy(device).length)
+    log = _of_the_busy_gpu(log, device)
+    if not np.nanmax(log.values, initial=0) > 0:
+        raise _cannot_align(log, "it reads zero throughout. Log a metric that this program exercises")
+    kinds = _kinds_of_step(analysis, device)
+    if _length(kinds[0][0]) < _LEAST_SAMPLES_A_STEP * log.interval_ns:
+        return {device: _spread_evenly(analysis, log, device)}, [
+            f"{log.source} cannot be aligned step by step: a sample takes {duration(log.interval_ns / 1e3)} and "
+            f"a step {duration(_length(kinds[0][0]) / 1e3)}. Every call is given the log's mean"
+        ]
+    pieces, warnings = _align(log, kinds[0], steps)
+    for like_steps in kinds[1:MOST_KINDS_OF_STEP]:
+        try:
+            pieces += _align(log, like_steps, steps)[0]
+        except FormatError:
+            continue  # its work then has no usage, which the warning about coverage tells
+    return {device: _joined(analysis, log, device, pieces)}, warnings
+
+
+def _cannot_align(log: UsageLog, reason: str) -> FormatError:
+    return FormatError(f"{log.source} cannot be aligned with the trace: {reason}")
+
+
+def _of_the_busy_gpu(log: UsageLog, device: int) -> UsageLog:
+    """The GPU with the trace's number, unless another is far busier."""
+    each = {number: log.of_device(number) for number in log.devices}
+    load = {
+        number: np.nansum(samples.values) * (2 if number == device else 1) for number, samples in each.items()
+    }
+    return each[max(load, key=load.__getitem__)]
+
+
+def _length(step: Work) -> int:
+    return int(step.end.max() - step.start[0])
+
+
+def _kinds_of_step(analysis: Analysis, device: int) -> list[list[Work]]:
+    """Steps that run the same work, the kind with the most time first. A trace without steps is one step."""
+    work = analysis.work
+    rows = np.flatnonzero(work.timed & (work.device == device) & (work.end > work.start))
+    if (analysis.step[rows] >= 0).any():
+        rows = rows[analysis.step[rows] >= 0]
+    rows = rows[np.argsort(analysis.step[rows], kind="stable")]
+    kinds: dict[bytes, list[Work]] = {}
+    for own in np.split(rows, np.flatnonzero(np.diff(analysis.step[rows])) + 1):
+        kinds.setdefault(work.name[own].tobytes(), []).append(work.take(own))
+    return sorted(kinds.values(), key=lambda steps: -sum(int((s.end - s.start).sum()) for s in steps))
+
+
+def _align(log: UsageLog, like_steps: list[Work], steps: int) -> tuple[list[tuple[Ints, Floats]], list[str]]:
+    """For each traced step the edges and values of its samples, and any warnings."""
+    typical = sorted(like_steps, key=_length)[(len(like_steps) - 1) // 2]
+    cell_ns = max(int(np.median(log.end - log.start)), _length(typical) // _CELLS_A_STEP)
+    cells = _resampled(log, cell_ns, longest_pause=3 * _length(typical) // cell_ns)
+    cuts = choose_cuts(typical, cell_ns)
+    template = _template(cut(typical, cuts), cell_ns)
+    placing, warnings = _find_steps(log, cells, template, steps)
+    return [_averaged(cells, placing, template, cut(step, cuts), cell_ns) for step in like_steps], warnings
+
+
+def _resampled(log: UsageLog, cell_ns: int, longest_pause: int) -> Floats:
+    """The log in equal cells. Holes take the values around them, and long quiet stretches are shortened."""
+    count = -(-int(log.end[-1] - log.start[0]) // cell_ns)
+    if count > _MOST_CELLS:
+        raise _cannot_align(
+            log, f"it lasts {duration(count * cell_ns / 1e3)}. Cut it down to a few dozen steps"
+        )
+    starts = log.start[0] + cell_ns * np.arange(count)
+    cells = np.column_stack(
+        [Curve.of(log, c).mean(starts, starts + cell_ns) for c in range(len(log.metrics))]
+    )
+    for column in cells.T:
+        known = np.flatnonzero(~np.isnan(column))
+        column[:] = np.interp(np.arange(count), known, column[known]) if len(known) else 0
+    is_active = cells.max(axis=1) > _QUIET * cells.max()
+    nearby = union(np.flatnonzero(is_active) - longest_pause, np.flatnonzero(is_active) + longest_pause + 1)
+    return cells[nearby.overlap(np.arange(count), np.arange(count) + 1) > 0]
+
+
+def _template(segments: Segments, cell_ns: int) -> Template:
+    """Edges are rounded to cells, and not lengths, so that rounding does not add up along the step."""
+    lengths = np.diff(np.round((segments.edges - segments.edges[0]) / cell_ns))
+    scale = lengths / np.maximum(segments.lengths, 1)
+    return Template(lengths, segments.kernels * scale, segments.copies * scale)
+
+
+def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) -> tuple[Placing, list[str]]:
+    telling = cells[:, np.argsort(-cells.var(axis=0))[:_MOST_METRICS]]
+    if telling[:, 0].std() <= 0.02 * telling[:, 0].mean():
+        raise _cannot_align(log, f"it is flat at {telling[:, 0].mean():.2f}, so no step can be found in it")
+    advice = (
+        f"Check that it is of the same program, and that it holds {counted(steps, 'step')} "
+        "(--usage-steps, or gpu_trace_count in Python)"
+    )
+    wanted = min(steps, MOST_STEPS)
+    placing = StepSearch(telling, template, steps, wanted).place() if steps <= len(cells) else None
+    if placing is None:
+        raise _cannot_align(log, f"it is too short. {advice}")
+    judged = slice(None) if wanted == steps else slice(0, placing.end[-1, -1])
+    fit = 1 - placing.residual[judged].mean() / max(telling[judged].var(axis=0).sum(), 1e-12)
+    if fit < _LEAST_FIT:
+        raise _cannot_align(log, f"the traced step explains {max(fit, 0):.0%} of how it varies. {advice}")
+    running = np.r_[0, np.cumsum(placing.residual)]
+    misfit = running[placing.end[:, -1]] - running[placing.start[:, 0]]
+    tolerance = 0.1 * telling.var(axis=0).sum() * template.lengths.sum()
+    good = misfit <= 2 * np.median(misfit) + tolerance
+    warnings = []
+    if not good.all():
+        warnings.append(
+            f"{(~good).sum()} of the {wanted} steps in {log.source} are unlike the rest, and left out"
+        )
+    return replace(placing, start=placing.start[good], end=placing.end[good]), warnings
+
+
+def _averaged(
+    cells: Floats, placing: Placing, template: Template, segments: Segments, cell_ns: int
+) -> tuple[Ints, Floats]:
+    """The mean over the log's steps, in samples that divide each segment of one traced step evenly."""
+    parts = np.maximum(np.round(segments.lengths / cell_ns), 1).astype(np.int64)
+    segment = np.repeat(np.arange(len(parts)), parts)
+    along = (np.arange(len(segment)) - np.repeat(np.cumsum(parts) - parts, parts)) / parts[segment]
+    lengths = (placing.end - placing.start).astype(np.float64)
+    first = placing.start[:, segment] + along * lengths[:, segment]
+    last = first + (lengths / parts)[:, segment]
+    running = np.vstack([np.zeros(cells.shape[1]), np.cumsum(cells, axis=0)])
+    knots = np.arange(len(running))
+    usage = np.stack(
+        [np.interp(last, knots, sums) - np.interp(first, knots, sums) for sums in running.T], axis=2
+    )
+    # A kernel that ran slower was as busy for longer, but a longer gap only thins the same usage out.
+    of_kernels, of_rest = template.spreads()
+    in_kernels = np.where(template.kernels > 0, of_kernels / np.maximum(of_kernels + of_rest, 1e-12), 0)
+    kernels = np.minimum(template.kernels + (lengths - template.lengths) * in_kernels, lengths)
+    is_computing = segments.kernels > segments.copies
+    share = np.where(is_computing, segments.kernels / np.maximum(segments.lengths, 1), 1)
+    over = (np.where(is_computing, kernels, lengths) / share / parts).sum(axis=0)[segment]
+    values = usage.sum(axis=0) / np.where(over > 0, over, np.inf)[:, None]
+    edges = segments.edges[segment] + (along * segments.lengths[segment]).astype(np.int64)
+    return np.r_[edges, segments.edges[-1]], np.minimum(values, cells.max(axis=0))
+
+
+def _joined(analysis: Analysis, log: UsageLog, device: int, pieces: list[tuple[Ints, Floats]]) -> UsageLog:
+    """One log of the aligned steps. Between them, usage is zero wherever the device is idle."""
+    start = np.concatenate([edges[:-1] for edges, _ in pieces])
+    end = np.concatenate([edges[1:] for edges, _ in pieces])
+    values = np.concatenate([values for _, values in pieces])
+    busy = analysis.busy(device)
+    quiet = _between(analysis, np.r_[start, busy.start], np.r_[end, busy.end])
+    values = np.vstack([values, np.zeros((len(quiet[0]), len(log.metrics)))])
+    return _on_trace_clock(log, device, np.r_[start, quiet[0]], np.r_[end, quiet[1]], values)
+
+
+def _spread_evenly(analysis: Analysis, log: UsageLog, device: int) -> UsageLog:
+    active = np.flatnonzero(np.nan_to_num(log.values).max(axis=1) > _QUIET * np.nanmax(log.values))
+    first, last = log.start[active[:1]], log.end[active[-1:]]
+    means = np.column_stack([Curve.of(log, column).mean(first, last) for column in range(len(log.metrics))])
+    busy = analysis.busy(device)
+    return _on_trace_clock(log, device, busy.start[:1], busy.end[-1:], means)
+
+
+def _between(analysis: Analysis, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The parts of the trace that these intervals leave."""
+    taken = union(start, end)
+    first, last = (
+        analysis.spans.start.min(initial=taken.start[0]),
+        analysis.spans.end.max(initial=taken.end[-1]),
+    )
+    return np.r_[first, taken.end], np.r_[taken.start, last]
+
+
+def _on_trace_clock(log: UsageLog, device: int, start: Ints, end: Ints, values: Floats) -> UsageLog:
+    order = np.argsort(start, kind="stable")
+    order = order[end[order] > start[order]]
+    start, end = start[order], np.maximum.accumulate(end[order])
+    start[1:] = np.maximum(start[1:], end[:-1])
+    values = np.where(np.isnan(log.values).all(axis=0), np.nan, values[order])
+    devices = np.full(len(order), device)
+    return replace(log, clock=Clock.WALL, device=devices, start=start, end=end, values=values).take(
+        end > start
+    )
