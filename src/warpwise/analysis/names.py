@@ -21,14 +21,15 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 
 _METRIC_LABELS = {
-    **{"sm_active": "SM", "tensor_active": "Tensor", "dram_active": "DRAM", "fp32_active": "FP32"},
-    **{
-        "fp16_active": "FP16",
-        "fp64_active": "FP64",
-        "gpu_util": "GPU",
-        "memory_util": "Memory",
-        "cpu_active": "CPU",
-    },
+    "sm_active": "SM",
+    "tensor_active": "Tensor",
+    "dram_active": "DRAM",
+    "fp32_active": "FP32",
+    "fp16_active": "FP16",
+    "fp64_active": "FP64",
+    "gpu_util": "GPU",
+    "memory_util": "Memory",
+    "cpu_active": "CPU",
 }
 
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)")

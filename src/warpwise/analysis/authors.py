@@ -1,0 +1,136 @@
+"""The tables that put time in an author's terms: their modules, their module classes and their functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpwise.analysis.core import Analysis
+from warpwise.analysis.names import module_class
+from warpwise.analysis.places import ROOT, Places
+from warpwise.analysis.shapes import shape_text
+from warpwise.readers.trace.matching import lookup
+from warpwise.readers.trace.model import Ints, Kind
+
+Row = dict[str, Any]
+# Gives the `usage` and `counters` of some rows of the work table.
+Measure = Callable[[Ints], Row]
+
+
+def module_details(analysis: Analysis, places: Places, measure: Measure) -> dict[str, Row]:
+    """What tells an author which of their modules `Linear_16` is, by its name."""
+    tree = analysis.tree
+    shaped = np.flatnonzero(analysis.spans.inputs >= 0)
+    details = {}
+    for name, module in analysis.modules.items():
+        first = int(module.spans[0])
+        node, parents = int(tree.node_of_span[first]), []
+        caller = int(places.caller[node])
+        while (node := int(places.module[tree.parent[node]])) != ROOT:
+            parents.append(places.name(node))
+        details[name] = {
+            "class": module_class(name),
+            "path": places.module_paths.get(name),
+            "parents": parents[::-1],
+            "caller": places.name(caller) if caller != ROOT else None,
+            "shapes": _first_shapes(analysis, shaped, first),
+            **measure(module.forward),
+        }
+    return details
+
+
+def _first_shapes(analysis: Analysis, shaped: Ints, call: int) -> str | None:
+    """The input and weight of the first operator in a call that takes a tensor."""
+    spans = analysis.spans
+    begin = np.searchsorted(shaped, call)
+    for operator in shaped[begin : begin + 8].tolist():
+        if spans.thread[operator] != spans.thread[call] or spans.start[operator] >= spans.end[call]:
+            break
+        if text := shape_text(analysis, int(spans.inputs[operator]), most=2):
+            return text
+    return None
+
+
+def module_class_rows(analysis: Analysis, places: Places, measure: Measure) -> list[Row]:
+    """A module within another of its class counts once. `self` times leave out the modules within."""
+    spans, tree = analysis.spans, analysis.tree
+    instances: dict[str, list[Any]] = {}
+    for name, module in analysis.modules.items():
+        instances.setdefault(module_class(name), []).append(module)
+    own_device = np.bincount(analysis.module + 1, analysis.duration, len(spans) + 1)[1:]
+    own_host = _own_host_ns(analysis, tree.kind == Kind.MODULE, places.module)
+
+    rows = []
+    for name, modules in instances.items():
+        calls = np.sort(np.concatenate([module.spans for module in modules]))
+        outermost = analysis.outermost(calls)
+        forward = _merged([module.forward for module in modules], len(analysis.work))
+        backward = _merged([module.backward for module in modules], len(analysis.work))
+        rows.append(
+            {
+                "name": name,
+                "instances": len(modules),
+                "calls": len(calls),
+                "host_us": int((spans.end[outermost] - spans.start[outermost]).sum()) / 1e3,
+                "self_host_us": float(own_host[np.unique(tree.node_of_span[calls])].sum()) / 1e3,
+                "forward_us": int(analysis.duration[forward].sum()) / 1e3,
+                "backward_us": int(analysis.duration[backward].sum()) / 1e3,
+                "self_device_us": float(own_device[calls].sum()) / 1e3,
+                **measure(forward),
+            }
+        )
+    return sorted(rows, key=lambda row: (-row["forward_us"] - row["backward_us"], -row["host_us"]))
+
+
+def _merged(parts: list[Ints], size: int) -> Ints:
+    present = np.zeros(size, bool)
+    present[np.concatenate(parts)] = True
+    return np.flatnonzero(present)
+
+
+def _own_host_ns(analysis: Analysis, counted: Any, nearest: Ints) -> Ints:
+    """The host time of each node, less that of the nearest counted nodes below it."""
+    tree = analysis.tree
+    inner = np.bincount(nearest[tree.parent[counted]], tree.host_ns[counted], len(counted))
+    return np.maximum(tree.host_ns - inner.astype(np.int64), 0)
+
+
+def function_rows(analysis: Analysis, places: Places) -> list[Row]:
+    """The author's functions by their own host time, which includes the libraries that they call."""
+    tree = analysis.tree
+    own_frame = (tree.kind == Kind.FRAME) & ~places.library
+    # A function that waits for its tasks does not spend their time.
+    counted = own_frame | (tree.kind == Kind.TASK)
+    own = _own_host_ns(analysis, counted, places.nearest(counted))
+    nodes = np.flatnonzero(own_frame)
+    names, name_of = np.unique(tree.name[nodes], return_inverse=True)
+    outermost = ~_recursive(analysis, places, nodes)
+    columns = (
+        np.bincount(name_of, values[nodes] * weights, len(names)).tolist()
+        for values, weights in (
+            (tree.calls, 1),
+            (own, 1),
+            (tree.host_ns, outermost),
+            (tree.device_ns, outermost),
+        )
+    )
+    rows = [
+        {
+            "name": tree.names[name],
+            "calls": int(calls),
+            "self_host_us": own_ns / 1e3,
+            "host_us": host / 1e3,
+            "device_us": device / 1e3,
+        }
+        for name, calls, own_ns, host, device in zip(names.tolist(), *columns, strict=True)
+    ]
+    return sorted(rows, key=lambda row: -row["self_host_us"])
+
+
+def _recursive(analysis: Analysis, places: Places, nodes: Ints) -> Any:
+    """Whether each frame is within another call of its own function."""
+    tree = analysis.tree
+    found, above = np.zeros(len(nodes), bool), nodes
+    while (above := places.caller[np.maximum(tree.parent[above], ROOT)] * ~found).any():
+        found |= lookup(tree.name, above) == tree.name[nodes]
+    return found

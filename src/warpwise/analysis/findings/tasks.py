@@ -1,0 +1,54 @@
+"""Finds tasks of our runtime that were meant to run in parallel and took turns on one core."""
+
+import numpy as np
+
+from warpwise.analysis.findings.finding import Finding
+from warpwise.analysis.findings.scene import Scene, Words, recorded_number
+from warpwise.analysis.grouping import groups
+from warpwise.analysis.intervals import union
+from warpwise.analysis.names import counted, duration
+from warpwise.readers.trace.model import Ints, Kind
+
+# Shorter work gains nothing from processes, and neither do items that cost less than sending them.
+SHORTEST_NS = 20_000_000
+CHEAPEST_ITEM_NS = 50_000
+# Cores kept busy. Below this range the tasks mostly wait, and above it they let go of the GIL.
+ONE_CORE = (0.35, 1.2)
+OVERLAPPING = 1.3
+
+
+def serial_python(scene: Scene) -> list[Finding]:
+    analysis = scene.analysis
+    spans = analysis.spans
+    tasks = np.flatnonzero((spans.kind == Kind.TASK) & (spans.task >= 0))
+    if not len(tasks) or analysis.trace.own.get("cores") == 1:
+        return []
+    details = [analysis.trace.tasks[row] for row in spans.task[tasks].tolist()]
+    here = np.array([task.get("executor") in ("thread", "inline") for task in details])
+    cpu_ns = np.array([recorded_number(task.get("cpu_us")) * 1e3 for task in details])
+    items = np.array([recorded_number(task.get("items")) or 1 for task in details])
+    nodes = analysis.tree.node_of_span[tasks]
+
+    found = []
+    for node, members in groups(nodes):
+        local = members[here[members]]
+        start, end = spans.start[tasks[local]], spans.end[tasks[local]]
+        wall, cpu = union(start, end).length, cpu_ns[local].sum()
+        # The scheduler tries a few items here before it moves the rest to processes.
+        if wall < SHORTEST_NS or 2 * cpu < cpu_ns[members].sum() or items[local].sum() < 2:
+            continue
+        took_turns = (end - start).sum() > OVERLAPPING * wall or cpu > CHEAPEST_ITEM_NS * items[local].sum()
+        if took_turns and ONE_CORE[0] <= cpu / wall <= ONE_CORE[1]:
+            found.append((node, wall, int(cpu), int(items[local].sum())))
+    places, walls, cpus, counts = np.array(found, np.int64).reshape(-1, 4).T
+
+    def describe(members: Ints) -> Words:
+        wall = walls[members].sum()
+        return Words(
+            f"{counted(int(counts[members].sum()), 'item')} kept only {cpus[members].sum() / wall:.1f} cores busy "
+            f"for {duration(wall / 1e3)}: Python code holds the GIL, so threads take turns.",
+            'Run it on processes: leave the executor to the runtime or pin "process", and see that the function '
+            "and its items can be pickled. Or move the loop into NumPy or a kernel, which release the GIL.",
+        )
+
+    return scene.merge("serial_python", places, walls, describe)

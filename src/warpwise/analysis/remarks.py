@@ -1,0 +1,50 @@
+"""What a reader should know about how far a recording can be trusted, and what it leaves out."""
+
+import numpy as np
+
+from warpwise.analysis.findings.finding import Finding
+from warpwise.analysis.findings.scene import Scene
+from warpwise.analysis.grouping import matching
+from warpwise.analysis.names import percent
+from warpwise.analysis.places import ROOT
+from warpwise.readers.trace.matching import lookup
+
+NOTICEABLE_SHARE = 0.05
+_COMPILED = r"^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
+
+
+def hidden_modules(scene: Scene) -> list[str]:
+    """A warning when compiled code or a graph runs much of the work with no Python call for each module."""
+    analysis, tree = scene.analysis, scene.analysis.tree
+    in_compiled = scene.places.nearest(matching(tree.names, tree.name, _COMPILED)) != ROOT
+    compiled = in_compiled[tree.node_of_work]
+    graphed = matching(analysis.names, lookup(analysis.spans.name, analysis.work.launch), "GraphLaunch")
+    if len(analysis.work):
+        time = max(analysis.duration.sum(), 1)
+        causes = [
+            cause
+            for cause, work in (("torch.compile", compiled), ("a CUDA graph", graphed))
+            if analysis.duration[work].sum() / time >= NOTICEABLE_SHARE
+        ]
+        what = f"{percent(analysis.duration[compiled | graphed].sum() / time)} of device time"
+    else:
+        causes, what = ["torch.compile"] if np.any(in_compiled) else [], "Part of the model"
+    if not causes:
+        return []
+    return [
+        f"{what} runs inside {' and '.join(causes)}, which hides the modules within. "
+        "Record an eager run to see time by module."
+    ]
+
+
+def notes(scene: Scene, findings: list[Finding]) -> list[str]:
+    trace = scene.analysis.trace
+    recorded = trace.own.get("notes")
+    made = [note for note in recorded if isinstance(note, str)] if isinstance(recorded, list) else []
+    if any(finding.upper_bound for finding in findings):
+        made.append("Profiling slows the host, so the costs of idle time are upper bounds.")
+    if not trace.own and not trace.has_frames:
+        made.append(
+            "The trace has no Python stacks: record with with_stack=True to see functions and modules."
+        )
+    return made

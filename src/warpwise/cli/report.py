@@ -1,0 +1,71 @@
+"""`warpwise report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from warpwise.cli.progress import reading_progress
+from warpwise.errors import ConfigError
+
+
+def command(
+    path: Annotated[
+        Path, typer.Argument(help="A run folder, a trace, or a folder with a trace for each rank.")
+    ],
+    usage: Annotated[Path | None, Option(metavar="FILE", help="A log of GPU usage.")] = None,
+    usage_steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="The log is of a separate run of this many steps.")
+    ] = None,
+    usage_interval: Annotated[
+        float | None,
+        Option(metavar="MS", help="Milliseconds between samples, for a log with no times (dcgmi dmon)."),
+    ] = None,
+    ncu: Annotated[Path | None, Option(metavar="FILE", help="A Nsight Compute report or CSV export.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the whole report as one JSON object.")] = False,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as one page.")] = None,
+    step: Annotated[str | None, Option(metavar="N", help="Only the step ProfilerStep#N.")] = None,
+    device: Annotated[int | None, Option(metavar="ID", help="Only this device.")] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Read the ranks on this Dask scheduler.")
+    ] = None,
+    library_frames: Annotated[
+        bool,
+        Option("--library-frames", help="Show library frames, inner operators and launches in the tree."),
+    ] = False,
+) -> None:
+    """Explain a recording: findings, the calling tree, modules and kernels."""
+    from warpwise.api.loading import render_html
+    from warpwise.api.studying import study_of
+    from warpwise.report.files import print_json, write_page
+
+    if (
+        html
+        and html.exists()
+        and any(read and read.exists() and html.samefile(read) for read in (path, usage, ncu))
+    ):
+        raise ConfigError(f"--html would overwrite {html}, which this report reads: name another file.")
+    with reading_progress() as progress:
+        study = study_of(
+            path,
+            usage=usage,
+            ncu=ncu,
+            usage_steps=usage_steps,
+            usage_interval=usage_interval,
+            step=step,
+            device=device,
+            cluster=cluster,
+            progress=progress,
+        )
+    if html:
+        write_page(html, render_html(study))
+    if as_json:
+        print_json(study.data)
+    else:
+        from warpwise.report.terminal.page import show
+
+        show(study.data, library_frames=library_frames)
+    if html:
+        print(f"Wrote {html}", file=sys.stderr)

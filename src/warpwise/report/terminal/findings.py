@@ -1,0 +1,95 @@
+"""The findings, a paragraph for each of the costliest kinds and a line for each of the rest."""
+
+import textwrap
+from typing import Any
+
+from rich.text import Text
+
+from warpwise.analysis.names import counted, duration, frame_source, percent
+from warpwise.analysis.places import SEPARATOR
+from warpwise.report.terminal.columns import tail
+from warpwise.report.text import plain, printable
+
+EXPLAINED = 4
+OTHERS_NAMED = 3
+INDENT = "   "
+
+Row = dict[str, Any]
+
+
+def finding_lines(findings: list[Row], width: int) -> list[Text]:
+    kinds: dict[str, list[Row]] = {}
+    for finding in findings:
+        kinds.setdefault(finding["kind"], []).append(finding)
+    ranked = sorted(kinds.values(), key=lambda alike: -sum(finding["cost_us"] for finding in alike))
+    lines = [plain("Findings", "bold")]
+    for number, alike in enumerate(ranked, 1):
+        first, title = alike[0], _title(number, alike)
+        if number > EXPLAINED:
+            lines.append(
+                title.append(" in ", "dim").append(_where(first, width - title.cell_len, brief=True))
+            )
+            continue
+        lines += [title, Text(INDENT).append(_where(first, width - len(INDENT), brief=False))]
+        lines += paragraph(first.get("summary", ""), width, INDENT)
+        advice = paragraph(f"Try: {first['advice']}", width, INDENT)
+        advice[0].stylize("bold green", len(INDENT), len(INDENT) + len("Try:"))
+        lines += advice
+        if len(alike) > 1:
+            lines += paragraph(_shares(alike), width, INDENT, "dim")
+    return lines
+
+
+def paragraph(text: str, width: int, indent: str = "", style: str = "") -> list[Text]:
+    lines = textwrap.wrap(
+        printable(text), width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
+    return [Text(line, style) for line in lines]
+
+
+def _title(number: int, alike: list[Row]) -> Text:
+    cost = duration(sum(finding["cost_us"] for finding in alike))
+    share = percent(sum(finding.get("share", 0) for finding in alike))
+    bound = "at most " if alike[0].get("upper_bound") else ""
+    title = Text.assemble(f"{number}.".ljust(len(INDENT)), plain(alike[0]["kind"], "bold red"), f"  {bound}")
+    title.append(cost, "bold").append(f" ({share})")
+    if waited := sum(finding.get("wait_us", 0) for finding in alike):
+        title.append(f", blocked {duration(waited)}")
+    return title
+
+
+def _where(finding: Row, width: int, brief: bool) -> Text:
+    notes = []
+    if not brief and finding.get("frame"):
+        notes.append(tail(frame_source(finding["frame"]) or finding["frame"], width // 3))
+    if not brief and finding.get("place_count", 1) > 1:
+        notes.append(f"and {counted(finding['place_count'] - 1, 'more place')}")
+    note = printable(f"  {', '.join(notes)}" if notes else "")
+    rank = f"rank {finding['rank']}: " if finding.get("rank") is not None else ""
+    rank = "" if finding["where"].startswith(rank.removesuffix(": ")) else rank
+    room = width - len(note) - len(rank)
+    steps = printable(finding["where"]).split(SEPARATOR)
+    path = SEPARATOR.join(steps)
+    while len(path) > room and len(steps) > 1:
+        del steps[0]
+        path = SEPARATOR.join(["…", *steps])
+    return Text.assemble(rank, (tail(path, room), "cyan"), (note, "dim"))
+
+
+def _shares(alike: list[Row]) -> str:
+    """How the cost of one kind divides."""
+    parts = [
+        f"{finding.get('module_class') or _last_step(finding)} {duration(finding['cost_us'])}"
+        for finding in alike[: OTHERS_NAMED + 1]
+    ]
+    if len(alike) > len(parts):
+        parts.append(f"{len(alike) - len(parts)} more")
+    return f"By place: {', '.join(parts)}."
+
+
+def _last_step(finding: Row) -> str:
+    if finding.get("rank") is not None:
+        return f"rank {finding['rank']}"
+    return tail(
+        finding["where"].rpartition(SEPARATOR)[2].removeprefix("autograd::engine::evaluate_function: "), 32
+    )
