@@ -52,9 +52,8 @@ def _add_counters(folder: Path, program: Program) -> None:
 
     try:
         chosen = hottest_kernels(analyse(read(folder / TRACE)))
-        say(
-            f"running again under Nsight Compute, for {chosen.launches} launches of {', '.join(chosen.functions)}"
-        )
+        names = ", ".join(chosen.functions)
+        say(f"running again under Nsight Compute, for {chosen.launches} launches of {names}")
         collect_counters(folder, program, *chosen)
     except WarpwiseError as error:
         say(str(error))

@@ -12,7 +12,6 @@ from warpwise.capture.session import Session
 from warpwise.capture.sources import adopt
 from warpwise.errors import ConfigError, WarpwiseError
 from warpwise.runtime.machine import usable_cores
-from warpwise.telemetry import spans
 
 
 class profile:
@@ -34,11 +33,6 @@ class profile:
         return self._folder.path
 
     def __enter__(self) -> "profile":
-        if spans.sink is not None:
-            raise ConfigError(
-                "a recording is running already: mark a part of it with `ww.span`, or run the script "
-                "without `warpwise profile`"
-            )
         adopt(sys._getframe(1).f_code.co_filename)
         self._folder = RunFolder.create(self._wanted, "profile", Rank.of_this_process())
         self._pid = os.getpid()

@@ -47,5 +47,11 @@ def within(events: list[Event], start: int, end: int) -> list[Event]:
     return host + [e for e in events if e.category in DEVICE_WORK and correlation(e) in launched]
 
 
+def outside(event: Event, start: int, end: int) -> list[Event]:
+    """The parts of a span that lie before and after a window."""
+    parts = (event._replace(end=min(event.end, start)), event._replace(start=max(event.start, end)))
+    return [part for part in parts if part.start < part.end]
+
+
 def correlation(event: Event) -> int | None:
     return (event.args or {}).get("correlation")

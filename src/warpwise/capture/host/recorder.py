@@ -33,7 +33,7 @@ _WORK = {
 }
 
 _serial = itertools.count(1)
-_running: list["Recorder"] = []  # more than one only in a worker that runs tasks on several threads
+_running: list["Recorder"] = []  # the last is the sink; the others are outer, or other threads' in a worker
 _running_lock = threading.Lock()
 
 
@@ -47,6 +47,8 @@ class Recorder:
 
     def __init__(self, interval_ns: int = INTERVAL_NS, in_worker: bool = False) -> None:
         self.in_worker = in_worker
+        self._start = time.time_ns()
+        self._lent: list[tuple[int, int]] = []  # when an inner recording stood in for this one
         self._tracks: defaultdict[int, Track] = defaultdict(Track)
         self._recorded = Recorded()
         self._counts: Counter[str] = Counter()
@@ -91,7 +93,9 @@ class Recorder:
         return pickle.dumps(self.stop() if self.in_worker else Recorded(), pickle.HIGHEST_PROTOCOL)
 
     def merge(self, spans: bytes) -> None:
-        theirs: Recorded = pickle.loads(spans)
+        self._absorb(pickle.loads(spans))
+
+    def _absorb(self, theirs: Recorded) -> None:
         self._recorded.devices.update(theirs.devices)
         for category, count in theirs.left_out.items():
             self._leave_out(category, count)
@@ -111,15 +115,25 @@ class Recorder:
         end = time.time_ns()
         with _running_lock:
             _running.remove(self)
-            spans.sink = _running[-1] if _running else None
+            spans.sink = outer = _running[-1] if _running else None
         self._sampler.stop()
         self._time_work(leaving=0)
         # Threads that outlive the recording may still report; they then fill a result that nobody reads.
         recorded, self._recorded = self._recorded, Recorded()
         while self._tracks:
             tid, track = self._tracks.popitem()
-            recorded.events.extend(track.events(os.getpid(), tid, end))
+            recorded.events += self._without_lent_frames(track.events(os.getpid(), tid, end))
+        if outer is not None and not self.in_worker:
+            outer._lent.append((self._start, end))
+            outer._absorb(recorded)
         return recorded
+
+    def _without_lent_frames(self, seen: list[Event]) -> list[Event]:
+        for window in self._lent:
+            frames = (event for event in seen if event.category == events.FRAME)
+            others = [event for event in seen if event.category != events.FRAME]
+            seen = others + [part for frame in frames for part in events.outside(frame, *window)]
+        return seen
 
     def _admit(self, category: str, count: int = 1) -> bool:
         if self._counts[category] >= LIMIT:
@@ -153,7 +167,7 @@ class Recorder:
 
 def _start_in_worker(interval_ns: int) -> Recorder:
     """An executor of the user's may turn out to run its tasks in the process that is recording already."""
-    here = next((recorder for recorder in tuple(_running) if not recorder.in_worker), None)
+    here = next((recorder for recorder in _running[::-1] if not recorder.in_worker), None)
     return here or Recorder(interval_ns, in_worker=True)
 
 

@@ -78,15 +78,13 @@ class _Nest:
     def passed(self, region: Region, time: int) -> None:
         """Opens the region or, the second time, closes it."""
         start = self._regions.pop(region, None)
+        call = region.last if start is not None and region.end is not None else region.first
+        # Between two exact stacks, only what they share is known to have been running.
+        self.leave(call, self._clock if self._exact else time)
         self._end_launch(time)
         if start is None or region.end is not None:
-            call = region.first if start is None else region.last
-            # Between two exact stacks, only what they share is known to have been running.
-            self.leave(call, self._clock if self._exact else time)
             self._enter(call, time)
-            self._exact = True
-        else:
-            self.leave(region.first, time)
+        self._exact = True
         if start is not None:
             self._emit(region.category, region.name, start, time, region.args)
             return

@@ -86,9 +86,7 @@ class TorchTrace:
         kept: list[Event] = []
         for event in recorded.events:
             if event.category == events.FRAME and event.pid == pid and event.tid in self.framed_threads:
-                before = event._replace(end=min(event.end, self.start_ns))
-                after = event._replace(start=max(event.start, self.end_ns))
-                kept.extend(part for part in (before, after) if part.start < part.end)
+                kept += events.outside(event, self.start_ns, self.end_ns)
             elif events.correlation(event) not in twice:
                 kept.append(event)
         return self._renumbered(Recorded(kept, recorded.devices, recorded.left_out))

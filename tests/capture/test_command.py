@@ -1,0 +1,195 @@
+"""`warpwise profile` against plain `python`, with real processes and real signals."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.capture.runs import Trace, profile_script, write_script
+from tests.support import run_cli, run_python
+
+SURROUNDINGS = """
+    import atexit, json, os, pickle, sys, threading, time
+
+    class Point: pass
+
+    def late():
+        time.sleep(0.1)
+        print("thread ended")
+
+    names = {name: repr(value) for name, value in globals().items() if name in ("__name__", "__file__", "__package__")}
+    print(json.dumps([sys.argv, sys.path, names, sorted(globals()), dict(os.environ), repr(sys.flags), "numpy" in sys.modules]))
+    pickle.loads(pickle.dumps(Point()))
+    atexit.register(print, "exit function ran")
+    threading.Thread(target=late).start()
+    os.chdir("/")
+    sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize(
+    "target", [["sub/job.py"], ["-m", "sub.job"], ["sub"]], ids=["script", "module", "folder"]
+)
+def test_the_program_sees_what_it_would_under_python(tmp_path, target):
+    write_script(tmp_path, SURROUNDINGS, "sub/job.py")
+    write_script(tmp_path, SURROUNDINGS, "sub/__main__.py")
+    write_script(tmp_path, "raise SystemExit('the wrong gzip')", "sub/gzip.py")
+    command = [*target, "-o", "x", "--help", "--", "é b", ""]
+    plain, ours = run_python(*command, cwd=tmp_path), run_cli("profile", *command, cwd=tmp_path)
+    assert ours.returncode == plain.returncode == 7
+    first, *rest = ours.stdout.splitlines()[:3]
+    assert json.loads(first) == json.loads(plain.stdout.splitlines()[0])
+    assert rest == ["thread ended", "exit function ran"]
+    (run,) = (tmp_path / "warpwise-runs").iterdir()
+    assert sorted(file.name for file in run.iterdir()) == ["report.html", "trace.json.gz", "usage.csv"]
+    trace = Trace(run)
+    assert (trace.own["format"], trace.own["command"]) == (1, command)
+    assert trace.seconds_in("late") > 0.05
+    assert "late" in ours.stdout
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import warpwise\ndef f():\n    raise warpwise.ConfigError('mine') from KeyError(1)\nf()",
+        "def f(:\n    pass",
+        "raise SystemExit('a message')",
+        "import os\nprint('x', flush=True)\nos._exit(9)",
+    ],
+    ids=["exception", "syntax error", "exit with text", "os._exit"],
+)
+def test_a_failing_script_keeps_its_status_its_traceback_and_its_run(tmp_path, source):
+    ours, plain = profile_script(tmp_path, source), run_python("job.py", cwd=tmp_path)
+    assert ours.returncode == plain.returncode != 0
+    assert ours.stderr == plain.stderr + "warpwise: saved run (usage: process CPU use)\n"
+    assert (tmp_path / "run/report.html").stat().st_size > 0
+
+
+def waiting_script(folder):
+    write_script(
+        folder,
+        """
+        import time
+        log = open("log.txt", "w")
+        log.write("never flushed")
+        def wait():
+            time.sleep(0.1)
+            print("waiting", flush=True)
+            time.sleep(60)
+        wait()
+        """,
+    )
+    command = [sys.executable, "-m", "warpwise", "profile", "-o", "run", "job.py"]
+    process = subprocess.Popen(
+        command,
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert process.stdout.readline() == "waiting\n"
+    return process, psutil.Process(process.pid).children()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_script_and_leaves_its_run(tmp_path, number):
+    process, samplers = waiting_script(tmp_path)
+    os.killpg(process.pid, number)
+    _, errors = process.communicate(timeout=120)
+    assert process.returncode == -number
+    assert Trace(tmp_path / "run").seconds_in("wait") > 0.05
+    assert (tmp_path / "run/usage.csv").exists()
+    assert not any(sampler.is_running() for sampler in samplers)
+    if number == signal.SIGINT:
+        assert errors.count("KeyboardInterrupt") == errors.count("Traceback") == 1
+        assert (tmp_path / "log.txt").read_text() == "never flushed"
+
+
+def test_a_killed_script_leaves_no_sampler_and_no_half_written_file(tmp_path):
+    process, samplers = waiting_script(tmp_path)
+    process.kill()
+    process.communicate()
+    _, alive = psutil.wait_procs(samplers, timeout=5)
+    assert samplers
+    assert all(sampler.status() == psutil.STATUS_ZOMBIE for sampler in alive)
+    assert list((tmp_path / "run").iterdir()) == []
+
+
+def test_forked_and_spawned_children_are_left_alone(tmp_path):
+    done = profile_script(
+        tmp_path,
+        """
+        import multiprocessing, os, sys
+        def square(x): return x * x
+        if __name__ == "__main__":
+            if os.fork() == 0:
+                sys.exit(0)
+            os.wait()
+            for method in ("fork", "spawn"):
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    print(pool.map(square, [2, 3]), flush=True)
+        """,
+    )
+    assert done.returncode == 0
+    assert done.stdout.startswith("[4, 9]\n[4, 9]\n")
+    assert done.stderr.count("warpwise:") == 1
+
+
+def test_a_full_disk_is_named_and_the_program_is_unharmed(tmp_path):
+    done = profile_script(
+        tmp_path,
+        "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))\nprint('done')\nexit(3)",
+    )
+    assert (done.returncode, done.stdout) == (3, "done\n")
+    assert done.stderr.startswith("warpwise: no space is left for")
+    assert done.stderr.count("\n") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_window_of_seconds_records_its_part_alone(tmp_path):
+    source = """
+        import time
+        def before(): time.sleep(0.1)
+        def during(): time.sleep(60)
+        before()
+        try:
+            during()
+        finally:
+            print("cleaned up")
+    """
+    done = profile_script(tmp_path, source, "--delay", "1", "--seconds", "0.3", "--stop")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "cleaned up")
+    trace = Trace(tmp_path / "run")
+    assert not trace.frames("before")
+    assert 0.25 < trace.seconds_in("during") < 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["absent.py"], "there is no script absent.py"),
+        (["-m", "absent.module"], "there is no module absent.module"),
+        (["-o", "earlier", "job.py"], "never overwritten"),
+        (["-o", "job.py/run", "job.py"], "a file is in the way"),
+        (["--steps", "2", "--seconds", "1", "job.py"], "not by both"),
+        (["--seconds", "nan", "job.py"], "--seconds must be above 0"),
+        (["--ncu", "job.py"], "needs Nsight Compute"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(tmp_path, arguments, complaint):
+    if "--ncu" in arguments and os.path.exists("/dev/nvidiactl"):
+        complaint, arguments = "several ranks", ["--ncu", "torchrun", "job.py"]
+    write_script(tmp_path, "print('ran')")
+    earlier = write_script(tmp_path, "an earlier run", "earlier/trace.json.gz")
+    done = run_cli("profile", *arguments, cwd=tmp_path, env={"PATH": ""})
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr
+    assert "Traceback" not in done.stderr
+    assert earlier.read_text() == "an earlier run"
+    assert not (tmp_path / "warpwise-runs").exists()

@@ -1,0 +1,204 @@
+"""The PyTorch bridge, on real CPU PyTorch. Each script costs an import of torch, so each checks much."""
+
+import json
+import socket
+
+import pytest
+
+from tests.capture.runs import Trace, profile_script, write_script
+from tests.support import run_cli
+
+pytest.importorskip("torch")
+
+MODEL = """
+import os, sys, time
+import torch
+from torch import nn
+import warpwise as ww
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(5, 2)  # made first and called last
+        self.unused = nn.Linear(1, 1)
+        self.blocks = nn.ModuleList([nn.Linear(3, 4), nn.Linear(4, 5)])
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return self.head(x)
+
+def train_step(model, *optimizers):
+    with ww.span("load"):
+        x = torch.randn(8, 3)
+    model(x).sum().backward()
+    for optimizer in optimizers:
+        optimizer.step()
+        optimizer.zero_grad()
+
+def train(steps, after_step=lambda: None):
+    model = Net()
+    optimizers = [torch.optim.SGD(part.parameters(), lr=0.01) for part in (model.head, model.blocks)]
+    for step in range(steps):
+        train_step(model, *optimizers)
+        after_step()
+        print("step", step)
+"""
+PATHS = {"Linear_0": "blocks.0", "Linear_1": "blocks.1", "Linear_2": "head"}
+
+
+def profiled(folder, source, *options, status=0):
+    done = profile_script(folder, MODEL + source, *options)
+    assert done.returncode == status, done.stderr
+    return done, Trace(folder / "run")
+
+
+def test_an_unchanged_script_gives_a_few_warm_steps_and_goes_on(tmp_path):
+    source = """
+def pause():
+    time.sleep(0.02)
+train(12, pause)
+class Broken(torch.optim.SGD):
+    def step(self):
+        raise ValueError("from the optimizer")
+Broken([torch.ones(1)]).step()
+"""
+    done, trace = profiled(tmp_path, source, status=1)
+    assert "step 11" in done.stdout
+    assert "ValueError: from the optimizer" in done.stderr
+    assert "capture" not in done.stderr
+    assert "USDT" not in done.stderr
+    assert trace.steps() == ["ProfilerStep#5", "ProfilerStep#6", "ProfilerStep#7"]
+    assert (trace.own["module_paths"], trace.notes) == (PATHS, "")
+    assert 20_000 < trace.own["unprofiled_step_us"] < 500_000
+    assert len(trace.of("user_annotation", "Optimizer.step#SGD.step")) == 6
+    products = trace.of("cpu_op", "aten::linear")
+    assert [op["args"]["Input Dims"][1] for op in products] == [[4, 3], [5, 4], [2, 5]] * 3
+    assert {"<module>", "train", "train_step", "nn.Module: Linear_2"} <= set(trace.stack(products[2]))
+    assert len(trace.of("user_annotation", "load")) == 3
+    assert all("load" in trace.stack(op) for op in trace.of("cpu_op", "aten::randn"))
+    assert len({frame["name"] for frame in trace.frames("train_step")}) == 1
+    assert not [
+        f["name"] for f in trace.frames() if "warpwise" in f["name"] or "profiler/profiler" in f["name"]
+    ]
+
+
+def test_skip_steps_and_stop_choose_the_window_under_torch_compile(tmp_path):
+    source = "train_step = torch.compile(train_step, backend='eager')\ntrain(100)"
+    done, trace = profiled(tmp_path, source, "--skip", "2", "--steps", "2", "--stop")
+    assert trace.steps() == ["ProfilerStep#2", "ProfilerStep#3"]
+    assert "step 2\n" in done.stdout
+    assert "step 3\n" not in done.stdout
+
+
+def test_without_warm_up_later_steps_give_the_unprofiled_time(tmp_path):
+    _, trace = profiled(tmp_path, "train(9)", "--skip", "0", "--steps", "2")
+    assert trace.steps() == ["ProfilerStep#0", "ProfilerStep#1"]
+    assert trace.own["unprofiled_step_us"] > 0
+    assert len(trace.frames("nn.Module: Net_0")) == 2
+
+
+def test_a_script_that_ends_within_the_warm_up_still_has_a_recording(tmp_path):
+    _, trace = profiled(tmp_path, "train(3)")
+    assert "lower --skip" in trace.notes
+    assert len(trace.frames("nn.Module: Net_0")) == 1
+    assert trace.own["module_paths"] == PATHS
+
+
+def test_a_script_with_no_optimizer_is_recorded_whole_with_our_own_work(tmp_path):
+    source = """
+def score(gpu, logits):
+    return gpu.reduce_sum(gpu.create_buffer_from_slice(logits.numpy().ravel()))
+
+def main():
+    import xml.dom.minidom
+    model = Net()
+    with torch.no_grad(), ww.Gpu(ww.GpuConfig(preferred_backend="cpu")) as gpu:
+        logits = [model(torch.ones(8, 3)) for _ in range(4)]
+        score(gpu, logits[0])
+main()
+"""
+    _, trace = profiled(tmp_path, source)
+    assert (trace.steps(), trace.own["module_paths"]) == ([], PATHS)
+    assert len(trace.frames("nn.Module: Net_0")) == 4
+    (kernel,) = trace.of("kernel")
+    assert trace.stack(trace.launch_of(kernel)) == ["<module>", "main", "score", "warpwise::reduce_sum"]
+    assert not [frame for frame in trace.frames() if "minidom" in frame["name"] or "numba" in frame["name"]]
+
+
+def test_the_size_is_bounded_and_plain_python_does_not_use_it_up(tmp_path):
+    source = """
+def prepare():
+    for i in range(3_000_000):
+        abs(i)
+prepare()
+model, x = Net(), torch.ones(8, 3)
+with torch.no_grad():
+    for _ in range(20_000):
+        model(x)
+"""
+    _, trace = profiled(tmp_path, source, "--max-events", "20000")
+    assert "--max-events" in trace.notes
+    assert 10 < len(trace.frames("nn.Module: Net_0")) < 4000
+    assert trace.own["module_paths"] == PATHS
+    assert trace.seconds_in("prepare") > 0.03
+
+
+def test_a_script_that_runs_the_profiler_itself_gets_its_trace_and_so_do_we(tmp_path):
+    source = """
+schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=1)
+export = lambda profiler: profiler.export_chrome_trace("theirs.json")
+with torch.profiler.profile(schedule=schedule, on_trace_ready=export, with_stack=True) as profiler:
+    train(10, profiler.step)
+print(len(profiler.key_averages()) > 5)
+"""
+    done, trace = profiled(tmp_path, source)
+    assert "step 9\nTrue\n" in done.stdout
+    theirs = json.loads((tmp_path / "theirs.json").read_text())["traceEvents"]
+    assert sum(event["name"] == "aten::linear" for event in theirs) == 6
+    assert len(trace.of("cpu_op", "aten::linear")) == 6
+    assert trace.steps() == ["ProfilerStep#2", "ProfilerStep#3"]
+    assert len(trace.of("user_annotation", "load")) == 2
+    assert "runs torch.profiler itself" in trace.notes
+
+
+def test_under_torchrun_each_rank_writes_its_own_trace(tmp_path):
+    source = """
+torch.distributed.init_process_group("gloo")
+model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 2)))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for _ in range(int(sys.argv[1])):
+    train_step(model, optimizer)
+torch.distributed.destroy_process_group()
+"""
+    write_script(tmp_path, MODEL + source)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    done = run_cli(
+        "profile", "--steps", "2", *launcher, "job.py", "9", cwd=tmp_path, env={"GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert done.returncode == 0, done.stderr
+    (run,) = (tmp_path / "warpwise-runs").iterdir()
+    names = [f"rank-{rank}.{kind}" for rank in (0, 1) for kind in ("json.gz", "usage.csv")]
+    assert sorted(file.name for file in run.iterdir()) == [*names, "report.html"]
+    for rank in (0, 1):
+        trace = Trace(run / f"rank-{rank}.json.gz")
+        assert (trace.document["distributedInfo"]["rank"], len(trace.steps())) == (rank, 2)
+        assert trace.own["module_paths"]["Linear_0"] == "module.0"
+
+
+@pytest.mark.gpu
+def test_on_cuda_the_steps_have_kernels_and_gpu_usage(tmp_path):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch sees no CUDA device")
+    _, trace = profiled(tmp_path, "torch.set_default_device('cuda')\ntrain(12, lambda: time.sleep(0.1))")
+    assert len(trace.steps()) == 3
+    assert any("nn.Module: Linear_2" in trace.stack(trace.launch_of(kernel)) for kernel in trace.of("kernel"))
+    assert trace.own["sampler"] != "process CPU use"

@@ -1,0 +1,324 @@
+import asyncio
+import gc
+import multiprocessing
+import random
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+import warpwise as ww
+from tests.capture.runs import Trace, launch, spin
+from warpwise.capture.host import recorder, sampler
+from warpwise.capture.host.recorder import Recorder
+from warpwise.capture.trace_file import write_trace
+from warpwise.errors import GPUError
+from warpwise.telemetry import spans
+from warpwise.telemetry.spans import DeviceWork
+
+
+@pytest.fixture
+def record(tmp_path):
+    def record(function):
+        sink = Recorder()
+        try:
+            function()
+        finally:
+            record.recorded = recorded = sink.stop()
+        header = {"baseTimeNanoseconds": 0, "warpwise": {"notes": []}}
+        with open(tmp_path / "trace.json.gz", "wb") as file:
+            write_trace(file, header, recorded.events, recorded.devices)
+        return Trace(tmp_path)
+
+    return record
+
+
+def below(stack, function):
+    return stack[stack.index(function) :]
+
+
+def test_work_hangs_under_the_exact_stack_and_each_call_counts(record):
+    def layer():
+        launch(shapes=((2, 3),), dtypes=("float32",), grid=(4, 1, 1))
+
+    def network():
+        for _ in range(50):
+            layer()
+        launch("read", "download", nbytes=24)
+
+    trace = record(network)
+    kernels, (copy,) = trace.of("kernel"), trace.of("gpu_memcpy")
+    assert len(kernels) == len(trace.frames("layer")) == 50
+    assert len(trace.frames("network")) == 1
+    for kernel in kernels:
+        assert below(trace.stack(trace.launch_of(kernel)), "network") == [
+            "network",
+            "layer",
+            "launch",
+            "warpwise::add",
+        ]
+    assert "layer" not in trace.stack(trace.launch_of(copy))
+    assert (copy["name"], copy["args"]["bytes"], float(copy["dur"])) == ("Memcpy DtoH", 24, 0.007)
+    assert kernels[0]["args"]["grid"] == [4, 1, 1]
+    assert trace.of("cpu_op")[0]["args"] == {"Input Dims": [[2, 3]], "Input type": ["float32"]}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_programs_nest_and_keep_their_stacks(record, seed):
+    chance, wanted = random.Random(seed), []
+
+    def walk(stack):
+        for _ in range(chance.randint(1, 4)):
+            action = chance.random() if len(stack) < 8 else 0
+            if action < 0.35:
+                wanted.append([*stack, "launch", "warpwise::add"])
+                launch()
+            elif action < 0.5:
+                spin(chance.random() / 500)
+            elif action < 0.7:
+                with ww.span(name := f"span {len(wanted)}"):
+                    walk([*stack, name, "walk"])
+            else:
+                walk([*stack, "walk"])
+
+    trace = record(lambda: [walk(["walk"]) for _ in range(3)])
+    assert [below(trace.stack(call), "walk") for call in trace.of("cuda_runtime")] == wanted
+    ends = []
+    for span in sorted(
+        (s for s in trace.spans if s["tid"] == threading.get_native_id()), key=lambda s: s["ts"]
+    ):
+        ends = [end for end in ends if end > span["ts"]]
+        assert all(span["ts"] + span["dur"] < end for end in ends)
+        ends.append(span["ts"] + span["dur"])
+
+
+def test_slow_python_shows_with_its_time_on_every_thread(record):
+    took = {}
+
+    def timed(name):
+        start = time.perf_counter()
+        spin(0.2)
+        took[name] = time.perf_counter() - start
+
+    def in_background():
+        timed("in_background")
+
+    def in_front():
+        timed("in_front")
+
+    def main():
+        thread = threading.Thread(target=in_background)
+        thread.start()
+        in_front()
+        thread.join()
+
+    trace = record(main)
+    for name, seconds in took.items():
+        assert trace.seconds_in(name) == pytest.approx(seconds, rel=0.4)
+    assert trace.stack(trace.frames("in_background")[0]) == []
+
+
+def test_one_long_call_that_holds_the_gil_goes_to_its_function(record):
+    def add_up():
+        sum(range(10_000_000))
+
+    def main():
+        start = time.perf_counter()
+        add_up()
+        main.took = time.perf_counter() - start
+        time.sleep(0.05)
+
+    assert record(main).seconds_in("add_up") > 0.7 * main.took
+
+
+def test_a_generator_follows_whoever_resumes_it(record):
+    def batches():
+        while True:
+            yield launch()
+
+    source = batches()
+
+    def train():
+        next(source)
+
+    def evaluate():
+        next(source)
+
+    trace = record(lambda: (train(), evaluate()))
+    stacks = [trace.stack(call)[-4:-2] for call in trace.of("cuda_runtime")]
+    assert stacks == [["train", "batches"], ["evaluate", "batches"]]
+
+
+def test_stacks_hold_under_a_debugger_and_its_hook_is_left_alone(record):
+    lines = []
+
+    def debugger(frame, event, _):
+        if frame.f_code.co_name == "work":
+            lines.append(event)
+            return debugger
+        return None
+
+    def work():
+        launch()
+        launch()
+
+    def main():
+        previous = sys.gettrace()
+        sys.settrace(debugger)
+        work()
+        sys.settrace(previous)
+
+    trace = record(main)
+    assert lines == ["call", "line", "line", "return"]
+    assert len(trace.frames("work")) == 1
+    assert [trace.stack(call)[-4:-2] for call in trace.of("cuda_runtime")] == [["main", "work"]] * 2
+
+
+def test_recording_keeps_no_local_alive(record):
+    class Large:
+        pass
+
+    def work():
+        held = Large()
+        launch()
+        time.sleep(0.02)
+        return weakref.ref(held)
+
+    def main():
+        reference = work()
+        time.sleep(0.1)
+        assert reference() is None
+
+    gc.disable()
+    try:
+        record(main)
+    finally:
+        gc.enable()
+
+
+def test_span_is_a_block_and_a_decorator_and_nothing_outside_a_recording(record):
+    @ww.span("decorated")
+    def double(x):
+        launch() if spans.sink else None
+        return 2 * x
+
+    @ww.span("awaited")
+    async def nap():
+        await asyncio.sleep(0.02)
+
+    @contextmanager
+    def stage():
+        with ww.span("wrapped"):
+            yield
+
+    def main():
+        with pytest.raises(KeyError), ww.span("failing"):
+            raise KeyError
+        with stage():
+            assert double(2) == 4
+        asyncio.run(nap())
+
+    assert (double(1), double.__name__) == (2, "double")
+    trace = record(main)
+    assert [span["name"] for span in trace.of("user_annotation")] == [
+        "failing",
+        "wrapped",
+        "decorated",
+        "awaited",
+    ]
+    assert trace.stack(trace.of("cpu_op")[0])[-4:] == ["wrapped", "decorated", "double", "launch"]
+    assert trace.of("user_annotation", "awaited")[0]["dur"] > 19_000
+    with pytest.raises(ww.ConfigError, match="needs a name"):
+        ww.span(main)
+
+
+def chunk(start, origin):
+    worker = start()
+    with worker.task(origin, "crunch", "processes", 3):
+        spin(0.1)
+        launch()
+    return worker.finish(), spans.sink is None
+
+
+def test_a_workers_spans_come_back_with_the_origin_of_their_spawn(record):
+    def scatter():
+        sink = spans.sink
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            sent, restored = pool.submit(chunk, sink.for_worker(), sink.spawned()).result()
+        assert restored
+        sink.merge(sent)
+        sink.merge(chunk(sink.for_worker(), sink.spawned())[0])
+        assert spans.sink is sink
+
+    trace = record(scatter)
+    spawns, (far, near) = trace.of("warpwise_spawn"), trace.of("warpwise_task")
+    assert [task["args"]["origin"] for task in (far, near)] == [spawn["args"]["origin"] for spawn in spawns]
+    assert trace.stack(spawns[0])[-1] == "scatter"
+    assert far["pid"] != near["pid"] == spawns[0]["pid"]
+    assert far["args"]["items"] == 3
+    assert 100_000 <= far["args"]["cpu_us"] <= far["dur"]
+    assert [trace.stack(frame)[-1] for frame in trace.frames("spin")] == ["crunch", "crunch"]
+    assert len({kernel["args"]["correlation"] for kernel in trace.of("kernel")}) == 2
+
+
+def test_past_its_limit_the_recorder_counts_what_it_leaves_out(record, monkeypatch):
+    monkeypatch.setattr(recorder, "LIMIT", 100)
+    monkeypatch.setattr(recorder, "UNTIMED", 10)
+    trace = record(lambda: [launch() for _ in range(250)])
+    assert len(trace.of("kernel")) == len(trace.of("cuda_runtime")) == 100
+    assert record.recorded.left_out == {"cpu_op": 150}
+
+
+def test_a_long_run_is_thinned_and_keeps_its_proportions(record, monkeypatch):
+    monkeypatch.setattr(sampler, "MAX_FRAMES", 120)
+
+    def short():
+        spin(0.001)
+
+    def pause():
+        time.sleep(0.3)
+
+    def main():
+        start = time.perf_counter()
+        pause()
+        main.paused = time.perf_counter() - start
+        for _ in range(500):
+            short()
+
+    trace = record(main)
+    assert len(trace.frames()) <= 120
+    assert trace.seconds_in("pause") == pytest.approx(main.paused, rel=0.4)
+    assert trace.seconds_in("short") > 0.3
+
+
+def test_deep_recursion_is_cut_at_a_depth_that_readers_take(record):
+    def descend(depth):
+        return descend(depth - 1) if depth else launch()
+
+    trace = record(lambda: descend(600))
+    assert len(trace.stack(trace.of("cpu_op")[0])) == 200
+
+
+def test_failed_work_and_odd_names_do_not_spoil_the_trace(record):
+    def fail():
+        raise GPUError("the device fell over")
+
+    def main():
+        spans.sink.launched(DeviceWork("lost", "kernel", 0, "Abacus", "cpu", 0, time.time_ns(), fail))
+        with ww.span('"</script>\n\udcff'):
+            launch()
+
+    trace = record(main)
+    assert [kernel["name"] for kernel in trace.of("kernel")] == ["add"]
+    assert trace.of("user_annotation")[0]["name"] == '"</script>\n\\udcff'
+
+
+def test_nothing_is_left_behind_and_no_frame_is_ours(record):
+    threads, interval = set(threading.enumerate()), sys.getswitchinterval()
+    trace = record(ww.span("region")(lambda: spin(0.05)))
+    assert (set(threading.enumerate()), sys.getswitchinterval(), spans.sink) == (threads, interval, None)
+    assert trace.stack(trace.frames("spin")[0])[-3:] == ["record", "region", "<lambda>"]
