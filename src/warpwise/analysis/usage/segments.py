@@ -32,15 +32,22 @@ def _moments(step: Work) -> Ints:
 
 def choose_cuts(step: Work, cell_ns: int) -> Ints:
     """Where to cut, as positions among the starts and ends of the work, so that they suit any like step."""
-    moments = _moments(step)
+    places = _ends_of_runs(step)
+    moments = _moments(step)[places].tolist()
     least = max(_LEAST_CELLS * cell_ns, (moments[-1] - moments[0]) // _MOST_SEGMENTS)
-    is_long = np.diff(moments) >= least
     cuts = [0]
-    for position in range(1, len(moments) - 1):
-        since_cut = moments[position] - moments[cuts[-1]]
-        if since_cut >= least or (is_long[position] and since_cut >= cell_ns):
-            cuts.append(position)
-    return np.array([*cuts, len(moments) - 1])
+    for place in range(1, len(moments) - 1):
+        since_cut, until_next = moments[place] - moments[cuts[-1]], moments[place + 1] - moments[place]
+        if since_cut >= least or (until_next >= least and since_cut >= cell_ns):
+            cuts.append(place)
+    return places[[*cuts, -1]]
+
+
+def _ends_of_runs(step: Work) -> Ints:
+    """A kernel that is repeated back to back has one level of usage, and is not cut."""
+    length, gap = step.end - step.start, step.start[1:] - step.end[:-1]
+    repeats = (step.name[1:] == step.name[:-1]) & (4 * (np.abs(np.diff(length)) + np.abs(gap)) < length[1:])
+    return np.flatnonzero(np.column_stack([np.r_[True, ~repeats], np.r_[~repeats, True]]))
 
 
 def cut(step: Work, cuts: Ints) -> Segments:

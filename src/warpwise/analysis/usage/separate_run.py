@@ -11,7 +11,7 @@ from warpwise.analysis.usage.curve import Curve
 from warpwise.analysis.usage.segments import Segments, choose_cuts, cut
 from warpwise.analysis.usage.step_search import Placing, StepSearch, Template
 from warpwise.errors import FormatError
-from warpwise.readers.trace.model import Ints, Work
+from warpwise.readers.trace.model import Ints, Mask, Work
 from warpwise.readers.usage.log import Clock, Floats, UsageLog
 
 MOST_STEPS = 32  # of the log; averaging more adds time and no accuracy
@@ -22,6 +22,8 @@ _LEAST_SAMPLES_A_STEP = 6
 _MOST_CELLS = 4_000_000
 _MOST_METRICS = 3
 _LEAST_FIT = 0.6  # the share of the log's variance that the alignment must explain
+_LEAST_GOOD_STEPS = 0.7
+_MOST_BENDING = 0.25  # of the time in which kernels run back to back
 _QUIET = 0.02  # of the log's peak
 
 
@@ -128,19 +130,32 @@ def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) ->
     if placing is None:
         raise _cannot_align(log, f"it is too short. {advice}")
     judged = slice(None) if wanted == steps else slice(0, placing.end[-1, -1])
-    fit = 1 - placing.residual[judged].mean() / max(telling[judged].var(axis=0).sum(), 1e-12)
+    variance = max(telling[judged].var(axis=0).sum(), 1e-12)
+    fit = 1 - placing.residual[judged].mean() / variance
     if fit < _LEAST_FIT:
         raise _cannot_align(log, f"the traced step explains {max(fit, 0):.0%} of how it varies. {advice}")
     running = np.r_[0, np.cumsum(placing.residual)]
     misfit = running[placing.end[:, -1]] - running[placing.start[:, 0]]
-    tolerance = 0.1 * telling.var(axis=0).sum() * template.lengths.sum()
-    good = misfit <= 2 * np.median(misfit) + tolerance
+    good = misfit <= 2 * np.median(misfit) + 0.1 * variance * template.lengths.sum()
+    good &= _keeps_its_shape(placing, template)
+    if good.mean() < _LEAST_GOOD_STEPS:
+        raise _cannot_align(log, f"its steps fit the traced one only when bent out of shape. {advice}")
     warnings = []
     if not good.all():
         warnings.append(
             f"{(~good).sum()} of the {wanted} steps in {log.source} are unlike the rest, and left out"
         )
     return replace(placing, start=placing.start[good], end=placing.end[good]), warnings
+
+
+def _keeps_its_shape(placing: Placing, template: Template) -> Mask:
+    """For each step: whether its kernels take about their traced time, and it stalls only where it may."""
+    lengths, pauses = placing.end - placing.start, placing.start[:, 1:] - placing.end[:, :-1]
+    is_solid = template.kernels >= 0.8 * np.maximum(template.lengths, 1)
+    solid = template.lengths[is_solid].sum()
+    stretch = np.abs(lengths - template.lengths)[:, is_solid].sum(axis=1)
+    breaks = pauses[:, is_solid[:-1] & is_solid[1:]].sum(axis=1)
+    return (stretch + breaks <= _MOST_BENDING * solid + 3) & (pauses.sum(axis=1) <= template.lengths.sum())
 
 
 def _averaged(

@@ -1,0 +1,139 @@
+"""`Query`: the average GPU usage of a function, a module or a phase."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Self
+
+from warpwise.analysis.core import Phase, analyse
+from warpwise.analysis.usage.asking import Inquiry, one_trace
+from warpwise.analysis.usage.calls import Calls
+from warpwise.analysis.usage.measuring import TIME_TYPES, USAGE_TYPES, check_option
+from warpwise.errors import QueryError
+from warpwise.readers.files import StrPath
+from warpwise.readers.trace.reader import read_trace
+
+_NAME_TYPES = ("PreciseName", "FuzzyName")
+
+
+class Query:
+    """Answers with a metric integrated over the calls' work or ranges, divided by the length of either.
+
+    `torch_trace` is a trace or a run folder. `gpu_trace` is a usage log: of the same run, or of a separate run
+    of `gpu_trace_count` steps. Without one, usage is 1 while the device is busy. `usage_interval` gives the
+    milliseconds between the samples of a log that has no times.
+
+    Every query takes `metric`, a column of the log; the default is `fp32_active`, else `sm_active`, else the
+    first. Doubts about a figure, such as samples too coarse for the calls, come as a `UserWarning`.
+    """
+
+    def __init__(
+        self,
+        torch_trace: StrPath = "",
+        gpu_trace: StrPath = "",
+        gpu_trace_count: int = 1,
+        *,
+        usage_interval: float | None = None,
+    ) -> None:
+        self._inquiry: Inquiry | None = None
+        if torch_trace or gpu_trace:
+            self._load(torch_trace, gpu_trace, gpu_trace_count, usage_interval)
+
+    @property
+    def loaded(self) -> bool:
+        return self._inquiry is not None
+
+    def init(
+        self,
+        torch_trace: StrPath,
+        gpu_trace: StrPath = "",
+        gpu_trace_count: int = 1,
+        *,
+        usage_interval: float | None = None,
+    ) -> Self:
+        """Loads the traces. If that fails, what was loaded before stays."""
+        self._load(torch_trace, gpu_trace, gpu_trace_count, usage_interval)
+        return self
+
+    def query(
+        self,
+        func_name: str,
+        usage_query_type: str = "KernelUsage",
+        time_query_type: str = "RangeTime",
+        name_query_type: str = "PreciseName",
+        *,
+        metric: str | None = None,
+    ) -> float:
+        """The outermost calls of that name; `a|b` matches either."""
+        check_option("name_query_type", name_query_type, _NAME_TYPES)
+        calls = self._ready.calls.named(func_name, fuzzy=name_query_type == "FuzzyName")
+        return self._figure(calls, repr(func_name), metric, usage_query_type, time_query_type)
+
+    def query_module(
+        self,
+        module_name: str,
+        usage_query_type: str = "KernelUsage",
+        time_query_type: str = "RangeTime",
+        *,
+        metric: str | None = None,
+    ) -> float:
+        """The forward calls of a class (`Linear`), an instance (`Linear_3`) or an attribute path (`head`)."""
+        calls = self._ready.calls.of_module(module_name)
+        return self._figure(calls, repr(module_name), metric, usage_query_type, time_query_type)
+
+    query_modules = query_module
+
+    def query_forward(
+        self,
+        usage_query_type: str = "KernelUsage",
+        time_query_type: str = "RangeTime",
+        *,
+        metric: str | None = None,
+    ) -> float:
+        calls = self._ready.calls.of_phase(Phase.FORWARD)
+        return self._figure(calls, "the forward pass", metric, usage_query_type, time_query_type)
+
+    def query_backward(
+        self,
+        usage_query_type: str = "KernelUsage",
+        time_query_type: str = "RangeTime",
+        *,
+        metric: str | None = None,
+    ) -> float:
+        calls = self._ready.calls.of_phase(Phase.BACKWARD)
+        return self._figure(calls, "the backward pass", metric, usage_query_type, time_query_type)
+
+    def query_optimizer(
+        self,
+        usage_query_type: str = "KernelUsage",
+        time_query_type: str = "RangeTime",
+        *,
+        metric: str | None = None,
+    ) -> float:
+        calls = self._ready.calls.of_phase(Phase.OPTIMIZER)
+        return self._figure(calls, "the optimizer", metric, usage_query_type, time_query_type)
+
+    @property
+    def _ready(self) -> Inquiry:
+        if self._inquiry is None:
+            raise QueryError("this Query has no trace yet: call init(torch_trace, gpu_trace) first")
+        return self._inquiry
+
+    def _load(self, trace: StrPath, usage: StrPath, steps: int, interval_ms: float | None) -> None:
+        if not trace:
+            raise QueryError("a Query needs torch_trace: the path of a trace or a run folder")
+        self._inquiry = Inquiry(analyse(read_trace(one_trace(trace))), trace, usage, steps, interval_ms)
+        _warn(self._inquiry.warnings)
+
+    def _figure(
+        self, calls: Calls, subject: str, metric: str | None, usage_type: str, time_type: str
+    ) -> float:
+        check_option("usage_query_type", usage_type, USAGE_TYPES)
+        check_option("time_query_type", time_type, TIME_TYPES)
+        figure, doubts = self._ready.figure(calls, subject, metric, usage_type, time_type)
+        _warn(doubts)
+        return figure
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=4)  # the line that called a public method

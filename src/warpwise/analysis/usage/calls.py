@@ -1,0 +1,198 @@
+"""Finds the calls that a query is about, and the device work of each."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from warpwise.analysis.core import Analysis, Phase
+from warpwise.analysis.intervals import expand
+from warpwise.analysis.names import function_name, module_class, module_name
+from warpwise.analysis.nesting import search
+from warpwise.errors import QueryError
+from warpwise.readers.trace.model import Ints, Kind
+
+_MOST_HOPS = 16  # across threads: a task that spawns a task, and so on
+_MOST_CANDIDATES = 20_000
+
+
+class Calls(NamedTuple):
+    start: Ints
+    end: Ints
+    call: Ints  # with `work`: each pair of a call and a row of its work, sorted by call
+    work: Ints
+
+
+class _Launches(NamedTuple):
+    """Where work was launched from, sorted by thread and time."""
+
+    thread: Ints
+    time: Ints
+    work: Ints
+
+
+class CallIndex:
+    """Does once what every query needs, so that each takes milliseconds."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, spans = analysis, analysis.spans
+        self._launches = _launches(analysis)
+        self._reach = _reach_keys(analysis)
+        used = np.flatnonzero(np.bincount(spans.name, minlength=1)).tolist()
+        self._names = {number: analysis.names[number] for number in used}
+        self._by_precise_name: dict[str, list[int]] = defaultdict(list)
+        for number, name in self._names.items():
+            for spelling in {name, function_name(name), module_name(name)}:
+                self._by_precise_name[spelling].append(number)
+        self._phases = {
+            phase: self._phase_calls(phase) for phase in (Phase.FORWARD, Phase.BACKWARD, Phase.OPTIMIZER)
+        }
+        modules = analysis.spans_where(None, Kind.MODULE)
+        # Checkpointing runs a module again inside the backward pass.
+        again = analysis.enclosing(
+            analysis.phase_spans(Phase.BACKWARD), spans.thread[modules], spans.start[modules]
+        )
+        self._forward_modules = modules[again < 0]
+        self._by_module_name = self._module_spellings()
+
+    def named(self, name: str, fuzzy: bool) -> Calls:
+        parts = _alternatives(name)
+        if fuzzy:
+            numbers = [number for part in parts for number, whole in self._names.items() if part in whole]
+        else:
+            numbers = [number for part in parts for number in self._by_precise_name.get(part, ())]
+        if not numbers:
+            raise self._no_call(name, fuzzy)
+        return self._calls(np.flatnonzero(self._is_one_of(numbers)[self._analysis.spans.name]))
+
+    def of_module(self, name: str) -> Calls:
+        numbers = [number for part in _alternatives(name) for number in self._by_module_name.get(part, ())]
+        if not self._by_module_name:
+            raise QueryError(
+                f"no module matches {name!r}: the trace has no modules. Record it with Python stacks "
+                "(`warpwise profile`, or with_stack=True), and without torch.compile"
+            )
+        if not numbers:
+            raise QueryError(f"no module matches {name!r}{suggestion(name, self._by_module_name)}")
+        spans = self._forward_modules
+        return self._calls(spans[self._is_one_of(numbers)[self._analysis.spans.name[spans]]])
+
+    def of_phase(self, phase: Phase) -> Calls:
+        calls = self._phases[phase]
+        if not len(calls.start):
+            raise QueryError(f"the trace has no {phase.name.lower()} phase: no span in it marks one")
+        return calls
+
+    def _is_one_of(self, numbers: list[int]) -> np.ndarray:
+        chosen = np.zeros(len(self._analysis.names), bool)
+        chosen[numbers] = True
+        return chosen
+
+    def _outermost(self, rows: Ints) -> Ints:
+        reach = self._reach[rows]
+        return rows[reach > np.r_[-1, np.maximum.accumulate(reach)[:-1]]] if len(rows) else rows
+
+    def _calls(self, rows: Ints) -> Calls:
+        rows, spans, launches = self._outermost(rows), self._analysis.spans, self._launches
+        thread, start, end = spans.thread[rows], spans.start[rows], spans.end[rows]
+        call, launch = expand(
+            *(search(launches.thread, launches.time, thread, time) for time in (start, end))
+        )
+        return Calls(start, end, call, launches.work[launch])
+
+    def _phase_calls(self, phase: Phase) -> Calls:
+        """A phase's work may be launched from another thread than the call that marks it, as autograd's is."""
+        analysis = self._analysis
+        rows = self._outermost(analysis.phase_spans(phase))
+        if phase == Phase.FORWARD:
+            later = np.r_[analysis.phase_spans(Phase.BACKWARD), analysis.phase_spans(Phase.OPTIMIZER)]
+            rows = rows[
+                analysis.enclosing(later, analysis.spans.thread[rows], analysis.spans.start[rows]) < 0
+            ]
+        work = np.flatnonzero((analysis.phase == phase) & analysis.work.timed)
+        launched = analysis.spans.start[analysis.work.launch[work]]
+        order = np.argsort(launched, kind="stable")
+        start, end = analysis.spans.start[rows], analysis.spans.end[rows]
+        call, position = expand(*(np.searchsorted(launched[order], time) for time in (start, end)))
+        return Calls(start, end, call, work[order][position])
+
+    def _module_spellings(self) -> dict[str, list[int]]:
+        """A module answers to its instance name, its class and, where it was recorded, its attribute path."""
+        analysis = self._analysis
+        paths = analysis.trace.own.get("module_paths")
+        spellings: dict[str, list[int]] = defaultdict(list)
+        for number in np.unique(analysis.spans.name[self._forward_modules]).tolist():
+            name = module_name(analysis.names[number])
+            path = paths.get(name) if isinstance(paths, dict) else None
+            for spelling in (module_class(name), name, *([path] if path and isinstance(path, str) else [])):
+                spellings[spelling].append(number)
+        return spellings
+
+    def _no_call(self, name: str, fuzzy: bool) -> QueryError:
+        if name in self._by_module_name:
+            hint = "; it is a module: ask with query_module, or --module"
+        elif not fuzzy and any(name in whole for whole in self._names.values()):
+            hint = (
+                suggestion(name, self._by_precise_name)
+                + " A fuzzy name (FuzzyName, or --fuzzy) matches parts of names"
+            )
+        else:
+            hint = suggestion(name, (function_name(whole) for whole in self._names.values()))
+        return QueryError(f"no call matches {name!r}{hint}")
+
+
+def suggestion(asked: str, names: Iterable[str]) -> str:
+    """The end of a sentence, which offers the nearest names."""
+    by_folded = {name.casefold(): name for name in names}
+    folded, candidates = asked.casefold()[:200], list(by_folded)[:_MOST_CANDIDATES]
+    near = difflib.get_close_matches(folded, candidates, n=3)
+    near += sorted((name for name in candidates if folded in name and name not in near), key=len)[:2]
+    if near:
+        return f"; did you mean {' or '.join(repr(by_folded[name]) for name in near)}?"
+    return f"; there are {', '.join(map(repr, list(by_folded.values())[:8]))}{', …' * (len(by_folded) > 8)}."
+
+
+def _alternatives(name: str) -> list[str]:
+    """The whole text is one of them, since a name may hold a bar."""
+    parts = [part.strip() for part in name.split("|")] if isinstance(name, str) else []
+    if not any(parts):
+        raise QueryError(f"a query needs a name, such as 'forward' or 'aten::mm|aten::addmm'; not {name!r}")
+    return list(dict.fromkeys([name, *filter(None, parts)]))
+
+
+def _reach_keys(analysis: Analysis) -> Ints:
+    """Each span's end, made to grow from thread to thread: a span is outermost if it passes all before it."""
+    spans = analysis.spans
+    keys = np.empty(len(spans), np.int64)
+    keys[np.lexsort((-np.arange(len(spans)), spans.end, spans.thread))] = np.arange(len(spans))
+    return keys
+
+
+def _launches(analysis: Analysis) -> _Launches:
+    """Work counts as launched from its own thread, and from where the tree hangs that thread.
+
+    So a `backward` call has autograd's work, and a function has that of the tasks that it spawned.
+    """
+    spans, parent = analysis.spans, analysis.tree.parent_of_span
+    crosses = (parent >= 0) & (spans.thread[parent] != spans.thread)
+    top = np.where((parent < 0) | crosses, np.arange(len(spans)), parent)
+    for _ in range(len(spans).bit_length()):
+        top, below = top[top], top
+        if (top == below).all():
+            break
+    work = np.flatnonzero((analysis.work.launch >= 0) & analysis.work.timed)
+    span = analysis.work.launch[work]
+    found = [(spans.thread[span], spans.start[span], work)]
+    for _ in range(_MOST_HOPS):
+        hanging = crosses[top[span]]
+        if not hanging.any():
+            break
+        work, child = work[hanging], top[span[hanging]]
+        span = parent[child]
+        latest = np.maximum(spans.end[span] - 1, spans.start[span])
+        found.append((spans.thread[span], np.clip(spans.start[child], spans.start[span], latest), work))
+    thread, time, work = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((time, thread))
+    return _Launches(thread[order], time[order], work[order])
