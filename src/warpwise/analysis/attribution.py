@@ -1,4 +1,4 @@
-"""Which device work belongs to which host spans: those on its launch's thread that hold the launch's start."""
+"""Device work belongs to the host spans on its launch's thread that hold the launch's start."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from warpwise.analysis.intervals import expand
-from warpwise.analysis.nesting import Nest, search
+from warpwise.analysis.nesting import Nest, search, sums
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask, Trace
 
@@ -30,12 +30,13 @@ class Attribution:
 
     def spans_where(self, test: Callable[[str], bool] | None, *kinds: Kind) -> Ints:
         """The spans of these kinds (or of any) whose name passes. Each distinct name is tested once."""
-        wanted = np.zeros(len(Kind), bool)
-        wanted[list(kinds or Kind)] = True
-        rows = np.flatnonzero(wanted[self.spans.kind])
+        wanted = np.zeros(len(self.spans), bool)
+        for kind in kinds or Kind:
+            wanted |= self.spans.kind == int(kind)
+        rows = np.flatnonzero(wanted)
         if test is None:
             return rows
-        name = self.spans.name[rows]
+        name = self.spans.name[rows].astype(np.intp)
         passes = np.zeros(len(self.names), bool)
         passes[name] = True
         passes[passes] = [bool(test(self.names[number])) for number in np.flatnonzero(passes).tolist()]
@@ -61,15 +62,16 @@ class Attribution:
         low, high = self._ranges(spans)
         return self._ns_before[high] - self._ns_before[low]
 
-    def device_ns_once(self, spans: Ints, group: Ints) -> Ints:
-        """As `device_ns` for sorted spans, but work goes only to the first span of each group that holds it."""
-        order = np.argsort(group, kind="stable")
-        low, high = self._ranges(spans[order])
-        offset = group[order].astype(np.int64) * len(self._ns_before)
-        taken = np.r_[0, np.maximum.accumulate(high + offset)][:-1] - offset
-        result = np.empty(len(spans), np.int64)
-        result[order] = self._ns_before[high] - self._ns_before[np.clip(taken, low, high)]
-        return result
+    def device_ns_by_name(self, spans: Ints) -> Ints:
+        """For each name, the work within those of the sorted spans that have it, counted once."""
+        low, high = self._ranges(spans)
+        rows = np.flatnonzero(high > low)
+        rows = rows[np.argsort(self.spans.name[spans[rows]], kind="stable")]
+        name, low, high = self.spans.name[spans[rows]], low[rows], high[rows]
+        offset = name.astype(np.int64) * len(self._ns_before)
+        counted_to = np.r_[0, np.maximum.accumulate(high + offset)][:-1] - offset
+        added = self._ns_before[high] - self._ns_before[np.clip(counted_to, low, high)]
+        return sums(name, added, len(self.names))
 
     def enclosing(self, spans: Ints, thread: Ints, time: Ints) -> Ints:
         """The innermost of the spans at each moment of a thread, or -1."""
@@ -78,18 +80,34 @@ class Attribution:
 
     def owner(self, spans: Ints) -> Ints:
         """For each row of work, the innermost of the spans that holds its launch, or -1."""
-        owner = np.full(len(self.work), -1)
-        owner[self._by_launch] = self.enclosing(spans, self._launch_thread, self._launch_time)
-        return owner
+        spans = np.sort(spans, kind="stable")
+        return self._owner(spans, Nest.of(self.spans, spans))
 
     def outermost(self, spans: Ints) -> Ints:
         spans = np.sort(spans, kind="stable")
         return spans[Nest.of(self.spans, spans).parent < 0]
 
     @cached_property
+    def operators(self) -> tuple[Ints, Nest]:
+        """The spans of all operators, and how they nest."""
+        rows = self.spans_where(None, Kind.OPERATOR)
+        return rows, Nest.of(self.spans, rows)
+
+    @cached_property
     def operator(self) -> Ints:
         """For each row of work, its innermost operator."""
-        return self.owner(self.spans_where(None, Kind.OPERATOR))
+        return self._owner(*self.operators)
+
+    @cached_property
+    def autograd_nodes(self) -> Ints:
+        """The spans in which autograd runs one node of the backward graph."""
+        prefix = "autograd::engine::evaluate_function"
+        return self.spans_where(lambda name: name.startswith(prefix), Kind.OPERATOR, Kind.ANNOTATION)
+
+    def _owner(self, spans: Ints, nest: Nest) -> Ints:
+        owner = np.full(len(self.work), -1)
+        owner[self._by_launch] = lookup(spans, nest.at(self._launch_thread, self._launch_time))
+        return owner
 
     def _ranges(self, spans: Ints) -> tuple[Ints, Ints]:
         thread = self.spans.thread[spans]

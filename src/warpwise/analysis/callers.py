@@ -1,4 +1,4 @@
-"""Gives each host span its caller: by nesting on its own thread, and by waiting or spawning across threads."""
+"""Gives each host span its caller: by nesting on its thread, and by waiting or spawning across threads."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,6 @@ import numpy as np
 from warpwise.analysis.attribution import Attribution
 from warpwise.analysis.names import function_name
 from warpwise.analysis.nesting import Nest, depths
-from warpwise.analysis.phases import autograd_nodes
 from warpwise.readers.trace.assembly import span_order
 from warpwise.readers.trace.matching import lookup, match
 from warpwise.readers.trace.model import Ints, Kind
@@ -104,7 +103,7 @@ def _cuts(attribution: Attribution, nest: Nest, kind: Ints) -> tuple[Ints, Ints]
 def _hang_autograd(attribution: Attribution, nest: Nest, span: Ints, parent: Ints) -> None:
     """Puts what autograd's threads do under whatever the thread that waits for them is in at the time."""
     spans = attribution.spans
-    nodes = autograd_nodes(attribution)
+    nodes = attribution.autograd_nodes
     waiting = _waiting_spans(attribution, nodes)
     is_autograd = np.zeros(len(attribution.trace.threads), bool)
     is_autograd[spans.thread[nodes]] = True

@@ -7,7 +7,6 @@ import numpy as np
 from warpwise.analysis.attribution import Attribution
 from warpwise.analysis.names import module_name
 from warpwise.analysis.nesting import Nest
-from warpwise.analysis.phases import autograd_nodes
 from warpwise.readers.trace.matching import latest_before, lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask
 
@@ -23,7 +22,7 @@ class ModuleWork(NamedTuple):
 def module_that_made(attribution: Attribution) -> Ints:
     """For each row of work in an autograd node: the innermost module call in which the node was made."""
     modules = attribution.spans_where(None, Kind.MODULE)
-    nodes = autograd_nodes(attribution)
+    nodes = attribution.autograd_nodes
     thread, time = _where_made(attribution, nodes)
     node = attribution.owner(nodes)
     return lookup(
@@ -53,7 +52,7 @@ def _where_made(attribution: Attribution, nodes: Ints) -> tuple[Ints, Ints]:
 
 
 def _forward_operators(attribution: Attribution, nodes: Ints, nest: Nest) -> Ints:
-    """Operators with a sequence number, but for those that carry it because they run the node of that number."""
+    """Operators with a sequence number, but for those that have it from the node that they run."""
     spans = attribution.spans
     numbered = np.flatnonzero((spans.kind == Kind.OPERATOR) & (spans.link >= 0))
     around = lookup(nodes, nest.at(spans.thread[numbered], spans.start[numbered]))

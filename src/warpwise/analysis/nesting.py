@@ -1,21 +1,28 @@
 """Which span lies in which, for millions of spans at once."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from warpwise.readers.trace.model import Ints, Spans
 
+_BLOCK = 1 << 15  # rows whose working arrays stay in the cache
+
 
 def search(group: Ints, time: Ints, asked_group: Ints, asked_time: Ints) -> Ints:
     """For rows sorted by group and time: how many come before each asked (group, time)."""
-    found = np.zeros(len(asked_group), np.int32)
-    order = np.argsort(asked_group, kind="stable")
-    for asked in np.split(order, np.flatnonzero(np.diff(asked_group[order])) + 1):
-        if len(asked):
-            one = asked_group[asked[0]].astype(group.dtype)
-            low, high = group.searchsorted(one, "left"), group.searchsorted(one, "right")
-            found[asked] = low + time[low:high].searchsorted(asked_time[asked])
+    if (asked_group[1:] < asked_group[:-1]).any():
+        order = np.argsort(asked_group, kind="stable")
+        found = np.empty(len(order), np.intp)
+        found[order] = search(group, time, asked_group[order], asked_time[order])
+        return found
+    found = np.empty(len(asked_group), np.intp)
+    edges = (np.flatnonzero(asked_group[1:] != asked_group[:-1]) + 1).tolist()
+    for first, last in pairwise([0, *edges, len(found)] if len(found) else []):
+        one = asked_group[first].astype(group.dtype)
+        low, high = group.searchsorted(one, "left"), group.searchsorted(one, "right")
+        found[first:last] = low + time[low:high].searchsorted(asked_time[first:last])
     return found
 
 
@@ -32,15 +39,17 @@ class Nest:
     @cached_property
     def parent(self) -> Ints:
         """For each span, the latest to start of those that hold all of it."""
-        parent = np.arange(-1, len(self.start) - 1, dtype=np.int32)
+        parent = np.arange(-1, len(self.start) - 1)
         parent[1:][self.group[1:] != self.group[:-1]] = -1
-        reach = np.maximum(self.end, self.start + 1)
-        seeking = np.flatnonzero(parent >= 0).astype(np.int32)
-        # A candidate that ends too soon hands over its own candidate, so the distance covered doubles.
-        while len(seeking := seeking[reach[parent[seeking]] < reach[seeking]]):
-            parent[seeking] = parent[parent[seeking]]
-            seeking = seeking[parent[seeking] >= 0]
-        return parent
+        reach = np.r_[np.maximum(self.end, self.start + 1), np.iinfo(np.int64).max]  # -1 finds the last
+        for block in range(0, len(parent), _BLOCK):
+            seeking = np.arange(block, min(block + _BLOCK, len(parent)))
+            candidate, needed = parent[seeking], reach[seeking]
+            # A candidate that ends too soon hands over its own candidate, so the distance covered doubles.
+            while len(short := np.flatnonzero(reach[candidate] < needed)):
+                seeking, needed = seeking[short], needed[short]
+                parent[seeking] = candidate = parent[candidate[short]]
+        return parent.astype(np.int32)
 
     def at(self, group: Ints, time: Ints) -> Ints:
         """The innermost span that holds each moment, or -1."""
@@ -55,16 +64,14 @@ class Nest:
 
 def depths(parent: Ints) -> Ints:
     """How many ancestors each row has; -1 for a row whose ancestors go round in a circle."""
-    depth = (parent >= 0).astype(np.int32)
-    above = parent.copy()
-    climbing = np.flatnonzero(above >= 0).astype(np.int32)
+    above, depth = np.r_[parent, -1].astype(np.intp), np.r_[parent >= 0, 0].astype(np.int32)
     for _ in range(len(parent).bit_length() + 1):
-        next_up = above[climbing]
-        depth[climbing] += depth[next_up]
-        above[climbing] = next_up = above[next_up]
-        climbing = climbing[next_up >= 0]
-    depth[climbing] = -1
-    return depth
+        if above.max() < 0:
+            break
+        depth += depth[above]
+        above = above[above]
+    depth[above >= 0] = -1
+    return depth[:-1]
 
 
 def sums(group: Ints, values: Ints, count: int) -> Ints:

@@ -17,13 +17,6 @@ class Phase(IntEnum):
     UNATTRIBUTED = 4
 
 
-def autograd_nodes(attribution: Attribution) -> Ints:
-    """The spans in which autograd runs one node of the backward graph."""
-    return attribution.spans_where(
-        lambda name: name.startswith("autograd::engine::evaluate_function"), Kind.OPERATOR, Kind.ANNOTATION
-    )
-
-
 def phase_spans(attribution: Attribution, phase: Phase) -> Ints:
     """The spans that mark a phase, sorted."""
 
@@ -31,7 +24,7 @@ def phase_spans(attribution: Attribution, phase: Phase) -> Ints:
         return attribution.spans_where(lambda name: function_name(name) == function, Kind.FRAME)
 
     if phase == Phase.BACKWARD:
-        return np.sort(np.r_[autograd_nodes(attribution), frames("backward")], kind="stable")
+        return np.sort(np.r_[attribution.autograd_nodes, frames("backward")], kind="stable")
     if phase == Phase.OPTIMIZER:
         # Old versions of PyTorch file annotations among the operators.
         return attribution.spans_where(

@@ -45,7 +45,7 @@ def _launch_times(trace: Trace) -> Ints:
     if len(calls):
         calls = calls[np.argsort(spans.link[calls], kind="stable")]
         after = spans.link[calls].searchsorted(work.correlation[lost])
-        # It came before the next call, and before its own work; ids below the first are from before the trace.
+        # It came before the next call and before its own work. Ids out of range say nothing.
         between = (after > 0) & (after < len(calls))
         lost, next_call = lost[between], spans.start[calls[after[between]]]
         time[lost] = np.where(work.timed[lost], np.minimum(next_call - 1, time[lost]), next_call - 1)

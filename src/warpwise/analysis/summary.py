@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from warpwise.analysis.core import Analysis, Phase
-from warpwise.analysis.nesting import Nest, sums
+from warpwise.analysis.nesting import sums
 from warpwise.analysis.timeline import timeline
 from warpwise.readers.trace.model import Kind
 
@@ -80,14 +80,13 @@ def _modules(analysis: Analysis) -> list[Row]:
 
 def _operators(analysis: Analysis) -> list[Row]:
     spans, count = analysis.spans, len(analysis.names)
-    operators = analysis.spans_where(None, Kind.OPERATOR)
+    operators, nest = analysis.operators
     name = spans.name[operators]
     calls = np.bincount(name, minlength=count)
-    device_ns = sums(name, analysis.device_ns_once(operators, name), count)
+    device_ns = analysis.device_ns_by_name(operators)
     owned = analysis.operator >= 0
     self_device_ns = sums(spans.name[analysis.operator[owned]], analysis.duration[owned], count)
 
-    nest = Nest.of(spans, operators)
     length, inner = nest.end - nest.start, nest.parent >= 0
     self_host_ns = sums(name, length, count) - sums(name[nest.parent[inner]], length[inner], count)
     rows: list[Row] = [

@@ -34,7 +34,7 @@ class Assembly:
     def __init__(self) -> None:
         self._names: Interner[str] = Interner()
         self._threads: Interner[tuple[str, str]] = Interner()
-        self._inputs: Interner[tuple[bytes, bytes, bytes]] = Interner()
+        self._inputs: Interner[bytes] = Interner()
         self._tasks: list[dict[str, Any]] = []
         self._chunks: dict[tuple[type[Table], str], list[np.ndarray]] = defaultdict(list)
 
@@ -143,7 +143,7 @@ def _base_time(metadata: dict[str, Any]) -> int:
 class _LazyInputs(Sequence[Inputs]):
     """Most inputs are never looked at, so each is decoded when it is asked for."""
 
-    def __init__(self, texts: list[tuple[bytes, bytes, bytes]]) -> None:
+    def __init__(self, texts: list[bytes]) -> None:
         self._texts = texts
 
     def __len__(self) -> int:
@@ -156,11 +156,9 @@ class _LazyInputs(Sequence[Inputs]):
     def __getitem__(self, index: int | slice) -> Inputs | Sequence[Inputs]:
         if isinstance(index, slice):
             return _LazyInputs(self._texts[index])
-        return Inputs(*map(_list_in, self._texts[index]))
-
-
-def _list_in(text: bytes) -> list[Any]:
-    try:
-        return [] if _DEEP_LIST.search(text) else msgspec.json.decode(text, type=list)
-    except (*DECODE_ERRORS, RecursionError):
-        return []
+        try:
+            lists = msgspec.json.decode(self._texts[index])
+        except (*DECODE_ERRORS, RecursionError):
+            lists = [[], [], []]
+        sound = not _DEEP_LIST.search(self._texts[index])
+        return Inputs(*(values if sound and isinstance(values, list) else [] for values in lists))

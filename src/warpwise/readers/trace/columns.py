@@ -1,11 +1,11 @@
 """Turns one piece of a trace into columns. This is the part that runs on every core.
 
-Nothing here runs Python code for each event: `map`, `attrgetter` and dictionaries keep the loops in C.
+Each loop over events costs a twentieth of the whole read, so they are few, and do one thing each.
 """
 
 import hashlib
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from operator import attrgetter
@@ -43,6 +43,7 @@ _MAX_TIME_US = 4e15
 _MAX_DURATION_US = 1e13
 _NO_TIME = np.iinfo(np.int64).min
 _NOTHING = msgspec.Raw(b"[]")
+_encode = msgspec.json.Encoder().encode
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DRIVE_PATH = re.compile(r"[A-Za-z]:[\b\f\n\r\t]")
 _UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
@@ -58,8 +59,8 @@ class Interner(dict[Key, int], Generic[Key]):
         number = self[key] = len(self)
         return number
 
-    def numbers(self, keys: Iterable[Key], count: int = -1) -> Ints:
-        return np.fromiter(map(self.__getitem__, keys), np.int32, count)
+    def numbers(self, keys: Sequence[Key]) -> Ints:
+        return np.fromiter(map(self.__getitem__, keys), np.int32, len(keys))
 
 
 class _OperatorArgs(msgspec.Struct, gc=False):
@@ -109,7 +110,7 @@ class Batch:
 
     names: list[str]
     threads: list[tuple[str, str]]
-    inputs: list[tuple[bytes, bytes, bytes]]
+    inputs: list[bytes]
     tasks: list[dict[str, Any]]
     spans: Spans
     work: Work
@@ -121,7 +122,7 @@ class Batch:
 def decode_piece(piece: Piece) -> Batch:
     text = text_of(piece)
     events, ending = decode_events(text)
-    stamps = np.fromiter(map(attrgetter("ts"), events), np.float64, len(events))
+    stamps = np.fromiter([event.ts for event in events], np.float64, len(events))
     start = _nanoseconds(stamps, _MAX_TIME_US)
     if (np.abs(stamps) >= _EXACT_BELOW_US).any() and re.search(rb'"ts"\s*:\s*"?\d+[.,]', text):
         exact = decode_events(text, ExactEvent)[0]
@@ -134,35 +135,33 @@ class _Columns:
     def __init__(self, events: list[Event], start: Ints, ending: Ending) -> None:
         self.events, self.start, self.ending = events, start, ending
         self.names: Interner[str] = Interner()
-        self.threads: Interner[tuple[int | str, int | str]] = Interner()
-        self.inputs: Interner[tuple[bytes, bytes, bytes]] = Interner({(b"[]", b"[]", b"[]"): 0})
+        self.inputs: Interner[bytes] = Interner({b"[[],[],[]]": 0})
         self.tasks: list[dict[str, Any]] = []
-        sorts: Interner[tuple[str, str]] = Interner()
-        sort = sorts.numbers(map(attrgetter("cat", "ph"), events), len(events))
-        self.code = np.array([_code(*key) for key in sorts], np.int8)[sort]
+        sorts: Interner[tuple[str, str, int | str, int | str]] = Interner()
+        sort = np.fromiter([sorts[e.cat, e.ph, e.pid, e.tid] for e in events], np.intp, len(events))
+        self.threads: Interner[tuple[str, str]] = Interner()
+        self.thread = self.threads.numbers([(str(pid), str(tid)) for _, _, pid, tid in sorts])[sort]
+        self.code = np.array([_code(cat, ph) for cat, ph, _, _ in sorts], np.int8)[sort]
+        self.is_flow_start = np.array([ph == "s" for _, ph, _, _ in sorts], np.int8)[sort]
         timeless = (start == _NO_TIME) & (self.code != _IGNORED)
         self.code[timeless] = _IGNORED
-        unnamed = np.array([bool(cat) != bool(ph) and ph in ("", "X") for cat, ph in sorts], bool)[sort]
+        unnamed = np.array([bool(cat) != bool(ph) and ph in ("", "X") for cat, ph, _, _ in sorts], bool)[sort]
         ending.skipped += int(np.count_nonzero(timeless | unnamed))
 
     def batch(self) -> Batch:
         tables = self._spans(), self._work(), self._flow_ends(), self._memory()
         names = [_plain_name(name) for name in self.names]
-        threads = [(str(pid), str(tid)) for pid, tid in self.threads]
-        return Batch(names, threads, list(self.inputs)[1:], self.tasks, *tables, self.ending)
+        return Batch(names, list(self.threads), list(self.inputs)[1:], self.tasks, *tables, self.ending)
 
     def _select(self, lowest: int, highest: int) -> tuple[Ints, list[Event]]:
-        rows = np.flatnonzero((self.code >= lowest) & (self.code <= highest))
+        rows = np.flatnonzero((self.code >= int(lowest)) & (self.code <= int(highest)))
         return rows, _pick(self.events, rows)
 
     def _name(self, events: list[Event]) -> Ints:
-        return self.names.numbers(map(attrgetter("name"), events), len(events))
-
-    def _thread(self, events: list[Event]) -> Ints:
-        return self.threads.numbers(map(attrgetter("pid", "tid"), events), len(events))
+        return self.names.numbers([event.name for event in events])
 
     def _end(self, rows: Ints, events: list[Event]) -> Ints:
-        stated = np.fromiter(map(attrgetter("dur"), events), np.float64, len(events))
+        stated = np.fromiter([event.dur for event in events], np.float64, len(events))
         duration = _nanoseconds(stated, _MAX_DURATION_US)
         self.ending.repaired += int(np.count_nonzero(duration < 0))
         return self.start[rows] + np.maximum(duration, 0)
@@ -176,8 +175,8 @@ class _Columns:
         operators = np.flatnonzero(kind == Kind.OPERATOR)
         operator_args = _args(_pick(events, operators), _OperatorArgs)
         link[operators] = _identifiers(operator_args, "link")
-        texts = (_texts(operator_args, member) for member in ("dims", "types", "concrete"))
-        inputs[operators] = self.inputs.numbers(zip(*texts, strict=True), len(operators)) - 1
+        texts = [_encode((args.dims, args.types, args.concrete)) for args in operator_args]
+        inputs[operators] = self.inputs.numbers(texts) - 1
 
         calls = np.flatnonzero(kind == Kind.RUNTIME)
         link[calls] = _identifiers(_args(_pick(events, calls), _RuntimeArgs), "correlation")
@@ -191,7 +190,7 @@ class _Columns:
         task[tasks] = np.arange(len(tasks))
         self.tasks = [_task(args) for args in task_args]
 
-        name, thread, end = self._name(events), self._thread(events), self._end(rows, events)
+        name, thread, end = self._name(events), self.thread[rows], self._end(rows, events)
         return Spans(name, kind, thread, self.start[rows], end, inputs, link, task)
 
     def _work(self) -> Work:
@@ -214,16 +213,15 @@ class _Columns:
 
     def _flow_ends(self) -> FlowEnds:
         rows, events = self._select(_FLOW, _FLOW)
-        is_start = np.array([event.ph == "s" for event in events], np.int8)
-        return FlowEnds(_identifiers(events, "id"), is_start, self._thread(events), self.start[rows])
+        return FlowEnds(
+            _identifiers(events, "id"), self.is_flow_start[rows], self.thread[rows], self.start[rows]
+        )
 
     def _memory(self) -> Memory:
         rows, events = self._select(_INSTANT, _INSTANT)
         args = _args(events, _MemoryArgs)
         device, allocated = _counts(args, "device", -1).astype(np.int32), _counts(args, "allocated", -1)
-        table = Memory(
-            self.start[rows], self._thread(events), device, allocated, _counts(args, "reserved", 0)
-        )
+        table = Memory(self.start[rows], self.thread[rows], device, allocated, _counts(args, "reserved", 0))
         return table.take((allocated >= 0) & np.array([event.name == "[memory]" for event in events], bool))
 
 
@@ -234,7 +232,7 @@ def _code(category: str, phase: str) -> int:
 
 
 def _pick(events: list[Event], rows: Ints) -> list[Event]:
-    return list(map(events.__getitem__, rows.tolist()))
+    return [events[row] for row in rows.tolist()]
 
 
 def _nanoseconds(microseconds: np.ndarray, limit: float) -> Ints:
@@ -261,9 +259,9 @@ def _plain_name(name: str) -> str:
 
 
 def _args(events: list[Event], form: type[Args]) -> list[Args]:
-    texts = list(map(attrgetter("args"), events))
+    texts = [event.args for event in events]
     try:
-        return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[form])  # type: ignore[valid-type]
+        return msgspec.json.decode(_encode(texts), type=list[form])  # type: ignore[valid-type]
     except DECODE_ERRORS:
         return [_odd_args(bytes(text), form) for text in texts]
 
@@ -274,10 +272,6 @@ def _odd_args(text: bytes, form: type[Args]) -> Args:
     except DECODE_ERRORS:
         members = lenient.parse_object(text).value if text.startswith(b"{") else {}
         return msgspec.json.decode(msgspec.json.encode(members), type=form)
-
-
-def _texts(args: Sequence[Any], member: str) -> list[bytes]:
-    return b"\0".join(map(attrgetter(member), args)).split(b"\0") if args else []
 
 
 def _whole_numbers(values: list[Any], shape: tuple[int, ...] = ()) -> Ints | None:

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 from warpwise.errors import FormatError, MissingFileError
+from warpwise.readers.trace.pieces import PHASE_KEY, cut, text_of
+from warpwise.readers.trace.source import Source
 
 _TRACE_NAME = re.compile(r"[^.].*\.json(\.(gz|xz|bz2))?|[^.].*trace\.(gz|xz|bz2)", re.IGNORECASE)
 _RUN_TRACE_NAMES = ("trace.json.gz", "trace.json", "trace.json.xz")
@@ -14,25 +16,38 @@ _RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,9})", re.IGNORECASE)
 def find_traces(path: str | os.PathLike[str]) -> list[Path]:
     """One file, or one for each rank."""
     path = Path(path)
+    if not os.path.exists(path):
+        raise MissingFileError(f"cannot read {path}: there is no such file or folder")
+    if not path.is_dir():
+        return [path]
     try:
-        if not path.exists():
-            raise MissingFileError(f"cannot read {path}: there is no such file or folder")
-        if not path.is_dir():
-            return [path]
         files = [file for file in path.iterdir() if _TRACE_NAME.fullmatch(file.name) and file.is_file()]
     except OSError as error:
-        if isinstance(error, FormatError):
-            raise
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
     for name in _RUN_TRACE_NAMES:
         if path / name in files:
             return [path / name]
+    if len(files) > 1:
+        files = [file for file in files if _may_be_a_trace(file)]
     if not files:
         raise FormatError(
             f"{path} holds no trace (*.json, *.json.gz or *.json.xz); "
             "name a run folder, a folder of ranks or a trace file"
         )
     return sorted(files, key=lambda file: (rank_in_name(file) or 0, file.name))
+
+
+def _may_be_a_trace(file: Path) -> bool:
+    """Sets aside settings and saved reports. A file named for a rank stays, to be warned of if unreadable."""
+    if rank_in_name(file) is not None or "trace" in file.name:
+        return True
+    try:
+        with file.open("rb") as opened:
+            header, pieces = cut(Source(opened), 1 << 12)
+            first, _ = next(pieces, (b"", 0))
+            return b"traceEvents" in header or bool(PHASE_KEY.search(text_of(first)))
+    except (FormatError, OSError):
+        return False
 
 
 def rank_in_name(file: Path) -> int | None:

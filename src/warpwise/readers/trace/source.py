@@ -10,6 +10,7 @@ import os
 import stat
 import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from warpwise.errors import FormatError
@@ -26,6 +27,7 @@ _OTHER_FORMATS = {
     b"NVR\0": "it is a Nsight Compute report, not a trace; read it with `warpwise ncu`",
     b"SQLite format": "it is an SQLite database, not a Chrome trace",
 }
+_USUAL_RATIO = 15
 _BLOCK_BYTES = 1 << 18
 _ENOUGH_TO_PROJECT_BYTES = 128 << 20
 
@@ -83,6 +85,18 @@ class Source:
             if not self._unpacker:
                 raise
             self.broken = True
+
+
+def estimate_unpacked_bytes(path: Path) -> int:
+    """Roughly how much text a file holds. Reading it, and not this, says what is wrong with it."""
+    try:
+        if not path.is_file():  # a pipe can be read only once
+            return 0
+        with path.open("rb") as file:
+            packed = file.read(8).startswith(tuple(_UNPACKERS))
+        return path.stat().st_size * (_USUAL_RATIO if packed else 1)
+    except OSError:
+        return 0
 
 
 def _encoding(start: bytes) -> str:
