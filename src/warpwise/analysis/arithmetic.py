@@ -16,11 +16,22 @@ from warpwise.readers.trace.model import Inputs
 _UNEXPECTED = (LookupError, TypeError, ValueError, ArithmeticError)
 
 _TYPE_NAMES = {
-    **{"float": "float32", "double": "float64", "c10::Half": "float16", "c10::BFloat16": "bfloat16"},
-    **{"signed char": "int8", "unsigned char": "uint8", "short int": "int16", "int": "int32"},
-    **{"long int": "int64", "long": "int64", "long long": "int64", "__int64": "int64"},
-    **{"c10::complex<float>": "complex64", "c10::complex<double>": "complex128"},
-    **{"c10::Float8_e4m3fn": "float8_e4m3", "c10::Float8_e5m2": "float8_e5m2"},
+    "float": "float32",
+    "double": "float64",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "short int": "int16",
+    "int": "int32",
+    "long int": "int64",
+    "long": "int64",
+    "long long": "int64",
+    "__int64": "int64",
+    "c10::complex<float>": "complex64",
+    "c10::complex<double>": "complex128",
+    "c10::Float8_e4m3fn": "float8_e4m3",
+    "c10::Float8_e5m2": "float8_e5m2",
 }
 _TYPE_BYTES = {
     **dict.fromkeys(("bool", "int8", "uint8", "float8_e4m3", "float8_e5m2"), 1),

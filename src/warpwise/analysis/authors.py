@@ -33,18 +33,20 @@ def module_details(analysis: Analysis, places: Places, measure: Measure) -> dict
             "path": places.module_paths.get(name),
             "parents": parents[::-1],
             "caller": places.name(caller) if caller != ROOT else None,
-            "shapes": _first_shapes(analysis, shaped, first),
+            "shapes": _first_shapes(analysis, places, shaped, first),
             **measure(module.forward),
         }
     return details
 
 
-def _first_shapes(analysis: Analysis, shaped: Ints, call: int) -> str | None:
-    """The input and weight of the first operator in a call that takes a tensor."""
-    spans = analysis.spans
+def _first_shapes(analysis: Analysis, places: Places, shaped: Ints, call: int) -> str | None:
+    """The input and weight of a call's first operator that takes a tensor, unless a child module ran it."""
+    spans, tree = analysis.spans, analysis.tree
     begin = np.searchsorted(shaped, call)
     for operator in shaped[begin : begin + 8].tolist():
         if spans.thread[operator] != spans.thread[call] or spans.start[operator] >= spans.end[call]:
+            break
+        if places.module[tree.node_of_span[operator]] != tree.node_of_span[call]:
             break
         if text := shape_text(analysis, int(spans.inputs[operator]), most=2):
             return text

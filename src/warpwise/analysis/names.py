@@ -15,7 +15,19 @@ _LIBRARIES = sys.stdlib_module_names | {
     *("torch", "torchvision", "torchaudio", "torchrec", "functorch", "triton", "apex", "deepspeed"),
     *("transformers", "diffusers", "accelerate", "peft", "timm", "datasets", "lightning"),
     *("pytorch_lightning", "lightning_fabric", "numpy", "scipy", "pandas", "sklearn", "PIL", "einops"),
-    *("numba", "llvmlite", "cupy", "cupyx", "pyopencl", "wgpu", "dask", "distributed", "joblib"),
+    *(
+        "numba",
+        "llvmlite",
+        "cupy",
+        "cupyx",
+        "cupti",
+        "pynvml",
+        "pyopencl",
+        "wgpu",
+        "dask",
+        "distributed",
+        "joblib",
+    ),
     *("cloudpickle", "psutil", "threadpoolctl", "tqdm", "typer", "click", "rich", "warpwise"),
     *("IPython", "ipykernel", "tornado", "traitlets", "typing_extensions", "_pytest", "pluggy"),
 }
@@ -140,23 +152,23 @@ def metric_label(metric: str) -> str:
     return _METRIC_LABELS.get(metric, metric)
 
 
-def _three_digits(value: float) -> str:
+def three_digits(value: float) -> str:
     return f"{value:,.{0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2}f}"
 
 
 def duration(us: float) -> str:
     """Microseconds to three digits, in the unit that suits them."""
     if abs(us) >= 999_500:
-        return f"{_three_digits(us / 1e6)} s"
+        return f"{three_digits(us / 1e6)} s"
     if abs(us) >= 999.5:
-        return f"{_three_digits(us / 1e3)} ms"
-    return f"{_three_digits(us)} µs" if us else "0"
+        return f"{three_digits(us / 1e3)} ms"
+    return f"{three_digits(us)} µs" if us else "0"
 
 
 def size(byte_count: float) -> str:
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if abs(byte_count) >= scale:
-            return f"{_three_digits(byte_count / scale)} {unit}"
+            return f"{three_digits(byte_count / scale)} {unit}"
     return f"{byte_count:.0f} B"
 
 
@@ -167,6 +179,10 @@ def percent(fraction: float) -> str:
 def counted(count: int, noun: str, plural: str = "") -> str:
     """`1 kernel`, `1,200 kernels`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count) or f"{count:,} times"
 
 
 def function_name(name: str) -> str:

@@ -6,7 +6,14 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.grouping import by_name
-from warpwise.analysis.names import MODULE_PREFIX, frame_label, is_library_frame, module_class, short_kernel
+from warpwise.analysis.names import (
+    MODULE_PREFIX,
+    frame_label,
+    frame_source,
+    is_library_frame,
+    module_class,
+    short_kernel,
+)
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask
 
@@ -45,7 +52,9 @@ class Places:
     def anchor(self) -> Ints:
         """The nearest thing that the author named: a module, a function, an annotation or a task."""
         kinds = (Kind.MODULE, Kind.FRAME, Kind.ANNOTATION, Kind.TASK)
-        return self.nearest(np.isin(self._tree.kind, kinds) & ~self.library)
+        named = np.isin(self._tree.kind, kinds) & ~self.library
+        named[list(self._forward_frames)] = False  # its module stands for it
+        return self.nearest(named)
 
     @cached_property
     def operator(self) -> Ints:
@@ -88,7 +97,9 @@ class Places:
         tree, labels = self._tree, []
         for step in tree.path(node):
             hidden = self.library[step] or tree.kind[step] in (Kind.STEP, Kind.RUNTIME, Kind.SPAWN)
-            if step in self._forward_frames or (hidden and step != node):
+            # A built-in or a runtime call at the end, such as `sleep`, is the very thing to point at.
+            pointed_at = step == node and tree.kind[step] != Kind.STEP and not frame_source(self.name(step))
+            if step in self._forward_frames or (hidden and not pointed_at):
                 continue
             label = self._label(step)
             if label not in labels[-1:]:
@@ -113,6 +124,6 @@ class Places:
         tree = self._tree
         own = np.flatnonzero((tree.kind == Kind.FRAME) & ~self.library)
         named = own[by_name(tree.names, tree.name[own], lambda name: name.endswith("): forward")) > 0]
-        above = self.anchor[tree.parent[named]]
+        above = self.nearest(~self.library)[tree.parent[named]]
         direct = tree.kind[above] == Kind.MODULE
         return dict(zip(above[direct].tolist(), named[direct].tolist(), strict=True))

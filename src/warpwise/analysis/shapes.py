@@ -13,6 +13,7 @@ from warpwise.readers.trace.model import Ints, Kind
 SHAPES_SHOWN = 4
 # On the host, a rate is only told of an operator that does most of its work itself.
 OWN_SHARE = 0.8
+_TRANSFERS = (None, "to device", "to host")
 
 
 def shape_text(analysis: Analysis, inputs: int, most: int = SHAPES_SHOWN) -> str:
@@ -29,12 +30,13 @@ def shape_rows(analysis: Analysis) -> list[dict[str, Any]]:
         operators = operators[own[operators] > 0]
     else:
         own = _own_host_ns(analysis)
-    crossing = np.where(matching(analysis.names, work.name, "HtoD|DtoH"), analysis.operator, -1)
-    transfers = np.zeros(len(spans) + 1, bool)
-    transfers[crossing] = True
+    direction = np.zeros(len(spans) + 1, np.int8)  # the spare last entry takes work without an operator
+    for number, pattern in enumerate(("HtoD", "DtoH"), 1):
+        direction[analysis.operator[matching(analysis.names, work.name, pattern)]] = number
+    keys = spans.name[operators].astype(np.int64) << 34 | spans.inputs[operators].astype(np.int64) << 2
 
-    rows: dict[tuple[str, str, str], _Totals] = {}
-    for _, members in groups(spans.name[operators].astype(np.int64) << 32 | spans.inputs[operators]):
+    rows: dict[tuple[str, str, str, int], _Totals] = {}
+    for _, members in groups(keys | direction[operators]):
         calls = operators[members]
         name, number = analysis.names[spans.name[calls[0]]], int(spans.inputs[calls[0]])
         inputs = analysis.trace.inputs[number]
@@ -42,9 +44,9 @@ def shape_rows(analysis: Analysis) -> list[dict[str, Any]]:
             continue
         dtype = "/".join(dict.fromkeys(operand.dtype for operand in operands[:SHAPES_SHOWN]))
         moved = bytes_moved(name, inputs)
-        if moved and transfers[calls].any():
+        if moved and direction[calls[0]]:
             moved = operands[0].nbytes  # a transfer's bytes cross the bus once
-        totals = rows.setdefault((name, shape_text(analysis, number), dtype), _Totals())
+        totals = rows.setdefault((name, shape_text(analysis, number), dtype, direction[calls[0]]), _Totals())
         totals.add(
             len(calls),
             own[calls].sum(),
@@ -54,8 +56,14 @@ def shape_rows(analysis: Analysis) -> list[dict[str, Any]]:
         )
     ranked = sorted(rows.items(), key=lambda row: -row[1].own_ns)
     return [
-        {"name": name, "shapes": shapes, "dtype": dtype, **totals.figures(on_device=len(work) > 0)}
-        for (name, shapes, dtype), totals in ranked
+        {
+            "name": name,
+            "shapes": shapes,
+            "dtype": dtype,
+            "transfer": _TRANSFERS[transfer],
+            **totals.figures(on_device=len(work) > 0),
+        }
+        for (name, shapes, dtype, transfer), totals in ranked
     ]
 
 

@@ -1,4 +1,4 @@
-"""Assembles the whole report of one trace: its times, its usage and counters, the author's tables and findings."""
+"""Assembles the whole report of one trace: times, usage, counters, the author's tables and findings."""
 
 from __future__ import annotations
 

@@ -42,10 +42,10 @@ def load(
 ) -> Profile:
     """Reads a run folder, a trace, or a folder with a trace for each rank.
 
-    `usage` is a usage log and `ncu` a Nsight Compute report; a run folder's own are found by themselves. For a
-    log of a separate run, `usage_steps` is how many steps it holds, and `usage_interval` the milliseconds between
-    samples that carry no time. `step` and `device` keep only that step or device. `cluster` is the address of a
-    Dask scheduler that reads the ranks.
+    `usage` is a usage log and `ncu` a Nsight Compute report; those in a run folder need not be named. For a
+    log of a separate run, `usage_steps` is how many steps it holds, and `usage_interval` the milliseconds
+    between samples that carry no time. `step` and `device` keep only that step or device. `cluster` is the
+    address of a Dask scheduler that reads the ranks.
     """
     return Profile(
         study_of(
@@ -100,7 +100,7 @@ class Node:
 
 
 class Profile:
-    """A recording, explained; `warpwise.load` makes one. For a folder of ranks, each table has a `rank` column."""
+    """A recording, explained; `warpwise.load` makes one. The tables of ranks have a `rank` column."""
 
     def __init__(self, study: Study) -> None:
         self._study = study

@@ -1,4 +1,4 @@
-"""From a path to its Study: finds the trace or the ranks, and the usage log and counters that go with them."""
+"""From a path to its Study: finds the trace or the ranks, and the usage log and counters beside them."""
 
 import os
 from collections.abc import Callable
@@ -40,7 +40,8 @@ def study_of(path: StrPath, *, progress: Callable[[float], None] | None = None, 
         return _study(analysis, path, options, tree=True)
     if options.usage is not None or options.ncu is not None:
         raise ConfigError(
-            f"{path} holds {len(files)} ranks, and a usage log or an ncu report belongs to one: name that rank's file."
+            f"{path} holds {len(files)} ranks, and a usage log or an ncu report belongs to one: "
+            "name that rank's file."
         )
     from warpwise.api.ranks import read_ranks
 
@@ -63,7 +64,7 @@ def _study(analysis: Analysis, path: Path, options: Options, tree: bool) -> Stud
     warnings: list[str] = []
 
     def load(named: StrPath | None, found: Path | None, reader: Callable[[StrPath], T]) -> T | None:
-        """A file that was asked for must load. One that only lies in the run folder must not stop the report."""
+        """A file that was asked for must load. One that was only found must not stop the report."""
         if named is not None:
             return reader(named)
         try:

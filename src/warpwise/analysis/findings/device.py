@@ -14,6 +14,7 @@ from warpwise.analysis.findings.scene import Scene, Words
 from warpwise.analysis.grouping import heaviest, matching, operator_names
 from warpwise.analysis.intervals import union
 from warpwise.analysis.names import counted, duration, percent, short_kernel, size
+from warpwise.analysis.places import ROOT
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask
 
@@ -24,7 +25,10 @@ _CAST_KERNEL = re.compile(r"float16_copy_kernel|float16tofloat32_copy|direct_cop
 _NO_ARITHMETIC = re.compile(r"copy_kernel|FillFunctor|CatArray|arange|distribution_")
 _ALREADY_FUSED = re.compile(r"(?i)fused|^triton_|multi_tensor_apply")
 _FUSED_OPTIMIZER = re.compile(r"(?i)fused|^triton_|(adam|adagrad|lamb|sgd)\w*functor|kOptimizer")
+_FUSED_OPERATORS = (("rmsnorm", "F.rms_norm"), ("layernorm", "F.layer_norm"), ("gelu", "F.gelu"))
 SHORTEST_CHAIN = 3
+# A smaller copy is all latency, and pinning does not speed it up.
+SMALLEST_PINNED_BYTES = 16 << 10
 
 
 def device_findings(scene: Scene) -> Iterator[Finding]:
@@ -83,7 +87,10 @@ def _pageable_copies(scene: Scene) -> list[Finding]:
             name,
         )
 
-    pageable = (analysis.work.kind == Kind.COPY) & _named(scene, "Pageable") & ~scene.ours
+    work = analysis.work
+    pageable = (work.kind == Kind.COPY) & _named(scene, "Pageable") & ~scene.ours
+    pageable &= (work.bytes == 0) | (work.bytes >= SMALLEST_PINNED_BYTES)
+    pageable &= ~matching(analysis.names, operator_names(analysis), "^aten::(item|_local_scalar_dense)$")
     return _costing_their_time(scene, "pageable_copy", pageable, describe)
 
 
@@ -138,8 +145,8 @@ def _dtype_casts(scene: Scene, casts: Mask) -> list[Finding]:
     def describe(rows: Ints) -> Words:
         return Words(
             f"{counted(len(rows), 'kernel')} did nothing but convert types: {_time_share(scene, rows)}.",
-            "Autocast and .to() copy whole tensors. Put this code under torch.compile, which folds casts into "
-            "their neighbours, or keep its weights and activations in one type.",
+            "Autocast and .to() copy whole tensors. Put this code under torch.compile, which folds casts "
+            "into their neighbours, or keep its weights and activations in one type.",
             _main_kernel(scene, rows),
         )
 
@@ -155,6 +162,7 @@ def _elementwise_chains(scene: Scene, casts: Mask) -> Mask:
     fusible = elementwise | casts | _named(scene, r"::reduce_kernel<|CatArray")
     fusible &= ~_named(scene, _ALREADY_FUSED) & ~scene.ours & (analysis.phase != Phase.OPTIMIZER)
     fusible &= ~matching(tree.names, outermost, "AccumulateGrad")  # the engine's work, not the model's
+    fusible &= (analysis.operator >= 0) | (places.anchor[tree.node_of_work] != ROOT)  # else nothing ties them
     arithmetic = fusible & ~casts & ~_named(scene, _NO_ARITHMETIC)
 
     order = np.lexsort((work.stream, work.device))
@@ -174,11 +182,13 @@ def _elementwise_chains(scene: Scene, casts: Mask) -> Mask:
 
 def _unfused_elementwise(scene: Scene, chained: Mask) -> list[Finding]:
     def describe(rows: Ints) -> Words:
+        owner = scene.places.module_class(heaviest(scene.places.of_work[rows], scene.analysis.duration[rows]))
+        ready = next((call for kind, call in _FUSED_OPERATORS if kind in (owner or "").lower()), None)
         return Words(
             f"{counted(len(rows), 'elementwise kernel')} ran in chains, each a separate pass over memory: "
             f"{_time_share(scene, rows)}.",
-            "Fuse each chain into one kernel: put this code under torch.compile, or use a fused operator where "
-            "there is one (F.rms_norm, F.layer_norm, F.scaled_dot_product_attention).",
+            f"Fuse each chain into one kernel: {f'call {ready}, or ' if ready else ''}"
+            "put this code under torch.compile.",
             _main_kernel(scene, rows),
         )
 
@@ -245,9 +255,9 @@ def _exposed_communication(scene: Scene) -> list[Finding]:
         return Words(
             f"{counted(len(members), 'collective')} ({short_kernel(kernel)}) ran for "
             f"{duration(exposed[rows[members]].sum() / 1e3)} with no compute beside them.",
-            "A collective also waits for the slowest rank: report the folder of all ranks to find it. Then "
-            "overlap the rest with compute (async_op=True, smaller DDP buckets), or send less (no_sync() with "
-            "gradient accumulation, bfloat16 gradients).",
+            "Overlap them with compute (async_op=True, smaller DDP buckets), or send less (no_sync() with "
+            "gradient accumulation, bfloat16 gradients). They also wait for the slowest rank, so mend any "
+            "straggler first.",
             kernel,
         )
 

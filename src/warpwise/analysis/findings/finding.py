@@ -34,6 +34,7 @@ class Finding:
     upper_bound: bool = False  # the cost includes idle time that the profiler itself caused
     places: tuple[Place, ...] = ()  # the costliest few
     place_count: int = 1
+    pooled: bool = False  # it gathers unrelated places, each too small alone
 
     def to_dict(self) -> dict[str, Any]:
         row = asdict(self)

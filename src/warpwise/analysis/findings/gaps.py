@@ -22,7 +22,7 @@ class Gaps(Table):
 
 
 def starved_gaps(analysis: Analysis) -> Gaps:
-    """Gaps whose next work had not been launched yet. In others it was queued, so the host is not the cause."""
+    """Gaps whose next work was not launched yet. In the others it was queued, and the host is no cause."""
     work, spans = analysis.work, analysis.spans
     parts = [(np.zeros(0, np.int64),) * 4]
     for device in analysis.devices:

@@ -11,7 +11,7 @@ from warpwise.analysis.core import Analysis
 from warpwise.analysis.findings.finding import SMALLEST_SHARE, Finding, Place
 from warpwise.analysis.grouping import groups, heaviest, matching, operator_names
 from warpwise.analysis.places import ROOT, Places
-from warpwise.readers.trace.model import Ints, Mask
+from warpwise.readers.trace.model import Ints, Kind, Mask
 
 PLACES_LISTED = 5
 
@@ -94,7 +94,7 @@ class Scene:
         keys = self._merge_keys(nodes)
         small = np.bincount(keys, costs)[keys] < smallest
         return [
-            self._finding(kind, nodes[members], costs[members], describe(members), key >= 0, upper_bound)
+            self._finding(kind, nodes[members], costs[members], describe(members), key < 0, upper_bound)
             for key, members in groups(np.where(small, -1, keys))
             if costs[members].sum() >= smallest
         ]
@@ -109,7 +109,7 @@ class Scene:
         return np.array(keys, np.int64)[inverse]
 
     def _finding(
-        self, kind: str, nodes: Ints, costs: Ints, words: Words, one_class: bool, upper_bound: bool
+        self, kind: str, nodes: Ints, costs: Ints, words: Words, pooled: bool, upper_bound: bool
     ) -> Finding:
         places, count = self.locate(nodes, costs)
         node = places[0].node or ROOT
@@ -121,7 +121,8 @@ class Scene:
             share=int(costs.sum()) / self.total_ns,
             node=node,
             frame=self.places.frame(node),
-            module_class=self.places.module_class(node) if one_class else None,
+            module_class=None if pooled else self.places.module_class(node),
+            pooled=pooled,
             upper_bound=upper_bound,
             places=places,
             place_count=count,
@@ -132,7 +133,8 @@ class Scene:
         """The costliest few places of these occurrences, and how many places there are."""
         places = self.places
         anchors, operators = places.anchor[nodes], places.operator[nodes]
-        details = np.where(operators != ROOT, operators, nodes)
+        is_work = self.analysis.tree.kind[nodes] >= Kind.KERNEL
+        details = np.select([operators != ROOT, is_work & (anchors != ROOT)], [operators, anchors], nodes)
         spots, inverse = np.unique(np.where(anchors != ROOT, anchors, details), return_inverse=True)
         found = []
         for position in np.argsort(-np.bincount(inverse, costs), kind="stable")[:PLACES_LISTED]:

@@ -45,10 +45,10 @@ def serial_python(scene: Scene) -> list[Finding]:
     def describe(members: Ints) -> Words:
         wall = walls[members].sum()
         return Words(
-            f"{counted(int(counts[members].sum()), 'item')} kept only {cpus[members].sum() / wall:.1f} cores busy "
-            f"for {duration(wall / 1e3)}: Python code holds the GIL, so threads take turns.",
-            'Run it on processes: leave the executor to the runtime or pin "process", and see that the function '
-            "and its items can be pickled. Or move the loop into NumPy or a kernel, which release the GIL.",
+            f"{counted(int(counts[members].sum()), 'item')} kept only {cpus[members].sum() / wall:.1f} "
+            f"cores busy for {duration(wall / 1e3)}: Python code holds the GIL, so threads take turns.",
+            'Run it on processes: leave the executor to the runtime or pin "process", and see that the '
+            "function and its items can be pickled. Or move the loop into NumPy or a kernel.",
         )
 
     return scene.merge("serial_python", places, walls, describe)

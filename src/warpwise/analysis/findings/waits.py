@@ -40,7 +40,7 @@ def mid_step_waits(scene: Scene) -> Waits:
     np.maximum.at(last, wait_of_call, calls)
     blocked = np.bincount(wait_of_call, spans.end[calls] - spans.start[calls], len(waits)).astype(np.int64)
 
-    # An upload blocks for its own length at least. That is a slow copy, and only waiting for other work is a wait.
+    # An upload blocks for its own length anyway; it is a wait only if other work held it up.
     uploads = copies[matching(names, work.name[copies], "HtoD")]
     owners = _operator_or_self(scene, work.launch[uploads])
     uploading = np.isin(waits, owners)

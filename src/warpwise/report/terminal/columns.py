@@ -9,6 +9,7 @@ from rich.text import Text
 from warpwise.analysis.names import metric_label, percent
 from warpwise.report.text import plain
 
+WIDE = 100
 GAP = 2
 NARROWEST_NAME = 30
 HARDWARE_COLUMN = 6

@@ -1,5 +1,6 @@
 """The findings, a paragraph for each of the costliest kinds and a line for each of the rest."""
 
+import re
 import textwrap
 from typing import Any
 
@@ -7,12 +8,14 @@ from rich.text import Text
 
 from warpwise.analysis.names import counted, duration, frame_source, percent
 from warpwise.analysis.places import SEPARATOR
-from warpwise.report.terminal.columns import tail
+from warpwise.report.terminal.columns import WIDE, tail
 from warpwise.report.text import plain, printable
 
 EXPLAINED = 4
 OTHERS_NAMED = 3
 INDENT = "   "
+NO_BREAK = "\xa0"
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[µm]?s|[KMG]iB|GB/s)\b)")
 
 Row = dict[str, Any]
 
@@ -25,12 +28,13 @@ def finding_lines(findings: list[Row], width: int) -> list[Text]:
     lines = [plain("Findings", "bold")]
     for number, alike in enumerate(ranked, 1):
         first, title = alike[0], _title(number, alike)
-        if number > EXPLAINED:
+        if number > EXPLAINED - (width < WIDE):
             lines.append(
                 title.append(" in ", "dim").append(_where(first, width - title.cell_len, brief=True))
             )
             continue
-        lines += [title, Text(INDENT).append(_where(first, width - len(INDENT), brief=False))]
+        lead = INDENT + (f"{duration(first['cost_us'])} in " if len(alike) > 1 else "")
+        lines += [title, Text(lead).append(_where(first, width - len(lead), brief=False))]
         lines += paragraph(first.get("summary", ""), width, INDENT)
         advice = paragraph(f"Try: {first['advice']}", width, INDENT)
         advice[0].stylize("bold green", len(INDENT), len(INDENT) + len("Try:"))
@@ -41,10 +45,15 @@ def finding_lines(findings: list[Row], width: int) -> list[Text]:
 
 
 def paragraph(text: str, width: int, indent: str = "", style: str = "") -> list[Text]:
+    """Wraps the text, but never at a no-break space or between a figure and its unit."""
     lines = textwrap.wrap(
-        printable(text), width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+        _BEFORE_UNIT.sub(NO_BREAK, printable(text)),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
     )
-    return [Text(line, style) for line in lines]
+    return [Text(line.replace(NO_BREAK, " "), style) for line in lines]
 
 
 def _title(number: int, alike: list[Row]) -> Text:
@@ -77,19 +86,21 @@ def _where(finding: Row, width: int, brief: bool) -> Text:
 
 
 def _shares(alike: list[Row]) -> str:
-    """How the cost of one kind divides."""
+    """Where the rest of one kind's cost lies."""
     parts = [
-        f"{finding.get('module_class') or _last_step(finding)} {duration(finding['cost_us'])}"
-        for finding in alike[: OTHERS_NAMED + 1]
+        f"{finding.get('module_class') or _last_step(finding)}{NO_BREAK}{duration(finding['cost_us'])}"
+        for finding in alike[1 : OTHERS_NAMED + 1]
     ]
-    if len(alike) > len(parts):
-        parts.append(f"{len(alike) - len(parts)} more")
-    return f"By place: {', '.join(parts)}."
+    if rest := alike[OTHERS_NAMED + 1 :]:
+        parts.append(f"{len(rest)} more")
+    return f"Also: {', '.join(parts)}."
 
 
 def _last_step(finding: Row) -> str:
-    if finding.get("rank") is not None:
-        return f"rank {finding['rank']}"
+    if finding.get("pooled"):
+        return "scattered"
+    if finding["where"].startswith("(unattributed)"):
+        return "unattributed"
     return tail(
         finding["where"].rpartition(SEPARATOR)[2].removeprefix("autograd::engine::evaluate_function: "), 32
     )

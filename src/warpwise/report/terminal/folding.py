@@ -12,9 +12,9 @@ from warpwise.analysis.names import MODULE_PREFIX, frame_label, frame_source, mo
 Node = dict[str, Any]
 
 SMALLEST_SHARE = 0.005
-# A kernel says less to an author than its operator, and has a table of its own.
-KERNEL_INTEREST = 0.25
-# A call is a wrapper when one callee has this much of its time; of a longer run of them, the middle is left out.
+# Kernels have a table of their own, and the one operator of a module only repeats it.
+LESSER_INTEREST = 0.1
+# A call is a wrapper when one callee has this much of its time. Long runs of wrappers are shortened.
 WRAPPED_SHARE = 0.97
 LONGEST_WRAPPING = 3
 
@@ -85,7 +85,8 @@ class Folding:
         row = root
         for _ in range(most):
             for child in self._unwrapped(row):
-                interest = self._share(child) * (KERNEL_INTEREST if child.kind == "kernel" else 1)
+                repeats = child.kind == "operator" and row.kind == "module" and self._wraps(row, child)
+                interest = self._share(child) * (LESSER_INTEREST if child.kind == "kernel" or repeats else 1)
                 if interest >= SMALLEST_SHARE:
                     heapq.heappush(waiting, (-interest, next(order), row, child))
             if not waiting:
@@ -102,7 +103,7 @@ class Folding:
             return self._module_label(row)
         if row.kind == "frame":
             hidden = row.nodes[0]["library"] and not self._library_frames
-            return frame_label(name), "" if hidden else frame_source(name)
+            return frame_label(name), "" if hidden or name.endswith("<module>") else frame_source(name)
         return short_kernel(name) if row.kind == "kernel" else name.removeprefix(_AUTOGRAD_NODE), ""
 
     def _module_label(self, row: Row) -> tuple[str, str]:
@@ -113,7 +114,9 @@ class Folding:
             path = path if len(names) == 1 else _INDEX.sub("*", path)
             # The rows above already spell the start of the path.
             return re.sub(r".*\.(?=[^.\d*])", "", path), title
-        return title, (module.get("shapes") or "") if len(names) == 1 else ""
+        shapes = module.get("shapes") or ""
+        # An input alone says little; with its weight, it tells one Linear from another.
+        return title, shapes if len(names) == 1 and "×" in shapes else ""
 
     def _share(self, row: Row) -> float:
         return max(row.total("device_us") / self._device_us, row.total("host_us") / self._host_us)

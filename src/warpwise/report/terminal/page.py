@@ -105,4 +105,6 @@ def _footnotes(report: Report) -> list[str]:
             "* Nsight Compute's throughput, and how much of the row's time it was measured for "
             f"({percent(counters['coverage'])} of all)."
         )
+    if report["modules"] and (usage or counters):
+        notes[-1] += " A module's figures are of its forward work."
     return [*notes, "Small calls are left out: --html FILE and --json hold everything."]

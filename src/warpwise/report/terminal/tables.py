@@ -4,9 +4,9 @@ from typing import Any
 
 from rich.text import Text
 
-from warpwise.analysis.names import duration, percent
+from warpwise.analysis.names import duration, percent, three_digits
 from warpwise.report.terminal.columns import Hardware, grid
-from warpwise.report.terminal.findings import paragraph
+from warpwise.report.terminal.findings import NO_BREAK, paragraph
 from warpwise.report.text import plain
 
 TOP = 5
@@ -47,13 +47,11 @@ def categories(report: Report, width: int) -> list[Text]:
 
 def _shares(title: str, times: dict[str, float], whole: float, width: int) -> list[Text]:
     parts = [
-        f"{name} {percent(us / whole)}".replace(" ", "\xa0")
+        f"{name} {percent(us / whole)}".replace(" ", NO_BREAK)
         for name, us in times.items()
         if us >= whole / 200
     ]
-    lines = [
-        Text(line.plain.replace("\xa0", " ")) for line in paragraph(f"{title}: {', '.join(parts)}", width)
-    ]
+    lines = paragraph(f"{title}: {', '.join(parts)}", width)
     lines[0].stylize("bold", 0, len(title))
     return lines
 
@@ -109,7 +107,14 @@ def operators(report: Report, width: int) -> list[Text]:
     measure = report["measure"]
     rows = [
         [
-            Text.assemble(plain(row["name"]), " ", plain(f"{row['dtype']} {row['shapes']}".strip(), "dim")),
+            Text.assemble(
+                plain(row["name"]),
+                " ",
+                plain(
+                    " ".join(filter(None, (row["transfer"], row["dtype"], row["shapes"].replace(", ", ",")))),
+                    "dim",
+                ),
+            ),
             f"{row['calls']:,}",
             duration(row[f"{measure}_us"]),
             _rate(row),
@@ -122,12 +127,8 @@ def operators(report: Report, width: int) -> list[Text]:
 def _rate(row: dict[str, Any]) -> str:
     for key, unit in (("tflop_per_s", "FLOP/s"), ("tb_per_s", "B/s")):
         if rate := row[key]:
-            return f"{rate:.3g} T{unit}" if 0.9995 <= rate < 999.5 else _scaled(rate, unit)
+            return f"{three_digits(rate)} T{unit}" if rate >= 1 else f"{three_digits(rate * 1e3)} G{unit}"
     return ""
-
-
-def _scaled(tera: float, unit: str) -> str:
-    return f"{tera:,.0f} T{unit}" if tera > 1 else f"{tera * 1e3:.3g} G{unit}"
 
 
 def steps(report: Report, width: int) -> list[Text]:

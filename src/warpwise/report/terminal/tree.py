@@ -6,14 +6,13 @@ from typing import Any
 from rich.text import Text
 
 from warpwise.analysis.names import counted, duration, percent
-from warpwise.report.terminal.columns import Hardware, grid
+from warpwise.report.terminal.columns import WIDE, Hardware, grid
 from warpwise.report.terminal.folding import Folding, Row
 from warpwise.report.text import plain
 
 ROWS = 24
 ROWS_WITH_LIBRARY_FRAMES = 120
 BAR_WIDTH = 10
-WIDE = 100
 
 _STYLES = {
     "module": "bold cyan",
@@ -57,7 +56,7 @@ def tree_lines(report: dict[str, Any], width: int, library_frames: bool) -> list
 
 
 def _walk(rows: list[Row], indent: str | None) -> Iterator[tuple[str, Row]]:
-    """Each row with the lines that lead to it. An only child is indented by one column, to leave room for names."""
+    """Each row with the lines that lead to it. An only child is indented less, to leave room for names."""
     for row in rows:
         if indent is None:
             guide, below = "", ""
