@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from warpwise.ncu import labels
 from warpwise.ncu.interface import IAction
-from warpwise.ncu.readings import memory_percent, reading, rule_message
+from warpwise.ncu.readings import memory_percent, reading, rule_message, signature
 from warpwise.ncu.signature import is_library_kernel
 from warpwise.ncu.source import SourceLine, costliest_line
 
@@ -46,8 +46,8 @@ _ADVICE = {
     ),
     "small_grid": (
         "Launch at least a few blocks for each SM: size the grid from the data, or split the work finer.",
-        "Give this operator more work in a call: a larger batch, or several small calls merged into one. "
-        "torch.compile may split the work better.",
+        "The library picks this grid from the operator's shapes. Try torch.compile, which can fuse the operator "
+        "and split its work finer, or merge several calls into one.",
     ),
 }
 _TINY_KERNEL_ADVICE = (
@@ -98,7 +98,7 @@ def _busiest_percent(action: IAction) -> float:
 def _advice(kind: str, action: IAction) -> str:
     if kind == "small_grid" and (reading(action, labels.DURATION) or TINY_KERNEL_NS) < TINY_KERNEL_NS:
         return _TINY_KERNEL_ADVICE
-    return _ADVICE[kind][is_library_kernel(action.name(IAction.NameBase_DEMANGLED))]
+    return _ADVICE[kind][is_library_kernel(signature(action))]
 
 
 def _excess(action: IAction, counter: str, rule: str) -> float | None:
@@ -142,14 +142,16 @@ def _divergence(action: IAction) -> _Measure | None:
 
 
 def _small_grid(action: IAction) -> _Measure | None:
-    if _busiest_percent(action) >= NEAR_LIMIT_PERCENT:
+    busiest = _busiest_percent(action)
+    if busiest >= NEAR_LIMIT_PERCENT:
         return _Measure(0.0)
     blocks = reading(action, "launch__grid_size")
     if not blocks:
         return None
     grid = f"its grid of {blocks:,.0f} block{'s' * (blocks != 1)}"
     if sms := reading(action, "launch__sm_count", "device__attribute_multiprocessor_count"):
-        return _Measure(1 - blocks / sms, f"{grid} leaves {sms - blocks:.0f} of {sms:.0f} SMs idle")
+        room = 1 - max(blocks / sms, busiest / 100)
+        return _Measure(room, f"{grid} leaves {sms - blocks:.0f} of {sms:.0f} SMs idle")
     # With the speed-of-light section alone, the rule knows the device and the cycles show the cost.
     active, elapsed = reading(action, "sm__cycles_active.avg"), reading(action, "gpc__cycles_elapsed.max")
     verdict = rule_message(action, "SOLBottleneck")

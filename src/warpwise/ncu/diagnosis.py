@@ -122,7 +122,7 @@ def diagnose(action: IAction, index: int) -> Diagnosis:
     return Diagnosis(
         index=index,
         name=action.name(IAction.NameBase_FUNCTION),
-        signature=action.name(IAction.NameBase_DEMANGLED),
+        signature=readings.signature(action),
         device=None if device is None else device.as_string(),
         grid=readings.shape(action, "grid"),
         block=readings.shape(action, "block"),

@@ -66,13 +66,13 @@ def load_report(path: StrPath) -> IContext:
     Raises FormatError for a file that is empty, foreign or cut off, where NVIDIA's reader finds no kernels or
     too few.
     """
-    if not is_binary_report(path):
+    if not (os.path.isfile(path) and _is_binary_report(path)):  # a pipe can be read only once
         return read_pages(os.fspath(path), read_text(path))
     file = ReportFile(path)
     return load_native(file.source, file.path, keep_alive=file)
 
 
-def is_binary_report(path: StrPath) -> bool:
+def _is_binary_report(path: StrPath) -> bool:
     with open_unpacked(path) as file:
         head = file.read(len(MAGIC))
     return head == _ZSTD or (bool(head) and MAGIC.startswith(head))

@@ -27,8 +27,8 @@ _INSTALLS = (
 class _Actions(Sequence[IAction]):
     """Fetches each action once: every fetch parses it anew, into memory that NVIDIA's reader never frees."""
 
-    def __init__(self, native_range: Any, needed: object) -> None:
-        self._range, self._needed = native_range, needed
+    def __init__(self, source: str, native_range: Any, needed: object) -> None:
+        self._source, self._range, self._needed = source, native_range, needed
         self._fetched: dict[int, IAction] = {}
 
     def __len__(self) -> int:
@@ -39,14 +39,17 @@ class _Actions(Sequence[IAction]):
         if isinstance(index, range):
             return [self[one] for one in index]
         if index not in self._fetched:
-            action = self._fetched[index] = self._range.action_by_idx(index)
-            action._needed = self._needed  # it reads from the file lazily, and may outlive its report
+            action = self._range.action_by_idx(index)
+            if action is None or action.name() is None:
+                raise FormatError(f"{self._source} is damaged at kernel {index}; copy or record it again")
+            self._fetched[index] = action
+            action._needed = self._needed  # it reads the file lazily, and may outlive its report
         return self._fetched[index]
 
 
 class _Range(IRange):
-    def __init__(self, native_range: Any, needed: object) -> None:
-        super().__init__(_Actions(native_range, needed))
+    def __init__(self, source: str, native_range: Any, needed: object) -> None:
+        super().__init__(_Actions(source, native_range, needed))
         self._range = native_range
 
     def actions_by_nvtx(self, includes: Iterable[str], excludes: Iterable[str]) -> tuple[int, ...]:
@@ -60,7 +63,7 @@ def load_native(source: str, path: str, keep_alive: object = None) -> IContext:
         context = module.load_report(path)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise FormatError(f"NVIDIA's reader cannot load {source}: {error}") from None
-    ranges = [_Range(native_range, (context, keep_alive)) for native_range in context or ()]
+    ranges = [_Range(source, native_range, (context, keep_alive)) for native_range in context or ()]
     if not any(map(len, ranges)):
         raise FormatError(
             f"{source} holds no kernels. Either ncu profiled none, or the file is damaged, or it comes from a "

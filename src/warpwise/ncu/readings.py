@@ -19,6 +19,11 @@ def reading(action: IAction, *names: str) -> float | None:
     return None
 
 
+def signature(action: IAction) -> str:
+    """The demangled name; a graph or a range has only a plain one."""
+    return action.name(IAction.NameBase_DEMANGLED) or action.name()
+
+
 def shape(action: IAction, which: str) -> Shape | None:
     """`which` is `grid` or `block`."""
     x, y, z = (reading(action, f"launch__{which}_dim_{axis}") for axis in "xyz")

@@ -6,20 +6,21 @@ from numbers import Integral
 import numpy as np
 
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.names import percent
+from warpwise.analysis.names import duration, percent
 from warpwise.analysis.usage.curve import Curve
 from warpwise.analysis.usage.same_run import line_up, trace_window
 from warpwise.analysis.usage.separate_run import carry_over
 from warpwise.errors import ConfigError
 from warpwise.readers.files import StrPath
 from warpwise.readers.trace.model import Ints
-from warpwise.readers.usage.log import Clock, UsageLog
+from warpwise.readers.usage.log import CPU_METRIC, Clock, UsageLog
 from warpwise.readers.usage.reader import read_usage_log
 
 BUSY = "busy"
 
 _PREFERRED_METRICS = ("fp32_active", "sm_active")
 _FULL_COVERAGE = 0.95
+_KERNELS_A_SAMPLE = 3
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,22 @@ def align(
         warnings.append(
             f"{log.source} covers {percent(covered / total)} of the device time; usage is of that part"
         )
+    if _is_too_coarse(analysis, log):
+        warnings.append(
+            f"{log.source} is too coarse for modules and operators: a sample takes in "
+            f"{duration(log.interval_ns / 1e3)}, so each shows the usage of all that ran near it"
+        )
     return AlignedLog(
         log.source, log.metrics, logs, log.interval_ns, separate_run, [*log.warnings, *warnings]
     )
+
+
+def _is_too_coarse(analysis: Analysis, log: UsageLog) -> bool:
+    """Whether a sample takes in several kernels of the length in which the device spends its time."""
+    lengths = analysis.duration.astype(np.float64)
+    if log.metrics == (CPU_METRIC,) or not lengths.any():
+        return False
+    return log.interval_ns > _KERNELS_A_SAMPLE * (lengths**2).sum() / lengths.sum()
 
 
 def _covered(log: UsageLog, start: Ints, end: Ints) -> float:

@@ -6,18 +6,14 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.intervals import Intervals
-from warpwise.analysis.names import duration
 from warpwise.analysis.usage.alignment import AlignedLog, align
 from warpwise.analysis.usage.curve import Curve
 from warpwise.analysis.usage.same_run import trace_window
 from warpwise.readers.files import StrPath
 from warpwise.readers.trace.model import Ints, Mask
-from warpwise.readers.usage.log import Floats, UsageLog
+from warpwise.readers.usage.log import CPU_METRIC, Floats, UsageLog
 
-COARSE_NS = 10_000_000
-
-# The process uses the CPU between operations too, so this says nothing more of them when the rest is idle.
-_NOT_OF_THE_DEVICE_ALONE = ("cpu_active",)
+_SLOW_SAMPLE_NS = 10_000_000
 
 
 class Series(NamedTuple):
@@ -33,12 +29,7 @@ class Usage:
         self._logs, self._window = aligned.logs, trace_window(analysis)
         self.source, self.metrics = aligned.source, aligned.metrics
         self.interval_ns, self.separate_run = aligned.interval_ns, aligned.separate_run
-        self.warnings = list(aligned.warnings)
-        if self.interval_ns >= COARSE_NS and len(analysis.work):
-            self.warnings.append(
-                f"{self.source} is too coarse for modules and operators: each sample takes in "
-                f"{duration(self.interval_ns / 1e3)}, so they show the usage of all that ran near them"
-            )
+        self.warnings = aligned.warnings
         work, count = analysis.work, len(self.metrics)
         self.sums: Floats = np.zeros((len(work), 2 * count))
         for device, log in aligned.logs.items():
@@ -60,7 +51,7 @@ class Usage:
     def series(self, points: int = 2000) -> list[Series]:
         """The samples as they were read, averaged into at most this many bins over the trace's window."""
         first, last = self._window
-        bins = int(np.clip((last - first) // max(min(self.interval_ns, COARSE_NS), 1), 1, points))
+        bins = int(np.clip((last - first) // max(min(self.interval_ns, _SLOW_SAMPLE_NS), 1), 1, points))
         edges = first + np.linspace(0, last - first, bins + 1).astype(np.int64)
         return [
             Series(
@@ -78,9 +69,11 @@ def _while_busy(log: UsageLog, busy: Intervals) -> Floats:
         return log.values
     # Before the trace and after it, the device may have been busy unseen.
     seen = np.minimum(log.end, busy.end[-1]) - np.maximum(log.start, busy.start[0])
-    length = seen if log.interval_ns >= COARSE_NS else log.end - log.start
+    length = seen if log.interval_ns >= _SLOW_SAMPLE_NS else log.end - log.start
     lift = np.maximum(length / np.maximum(busy.overlap(log.start, log.end), 1), 1)
-    is_corrected = np.array([name not in _NOT_OF_THE_DEVICE_ALONE for name in log.metrics])
+    is_corrected = np.array(
+        [name != CPU_METRIC for name in log.metrics]
+    )  # the CPU works between operations too
     return np.minimum(log.values * np.where(is_corrected, lift[:, None], 1), 1)
 
 

@@ -75,7 +75,7 @@ class CallIndex:
                 "(`warpwise profile`, or with_stack=True), and without torch.compile"
             )
         if not numbers:
-            raise QueryError(f"no module matches {name!r}{suggestion(name, self._by_module_name)}")
+            raise QueryError(f"no module matches {name!r}{_suggestion(name, self._by_module_name)}")
         spans = self._forward_modules
         return self._calls(spans[self._is_one_of(numbers)[self._analysis.spans.name[spans]]])
 
@@ -139,11 +139,11 @@ class CallIndex:
                 + " A fuzzy name (FuzzyName, or --fuzzy) matches parts of names"
             )
         else:
-            hint = suggestion(name, (function_name(whole) for whole in self._names.values()))
+            hint = _suggestion(name, (function_name(whole) for whole in self._names.values()))
         return QueryError(f"no call matches {name!r}{hint}")
 
 
-def suggestion(asked: str, names: Iterable[str]) -> str:
+def _suggestion(asked: str, names: Iterable[str]) -> str:
     """The end of a sentence, which offers the nearest names."""
     by_folded = {name.casefold(): name for name in names}
     folded, candidates = asked.casefold()[:200], list(by_folded)[:_MOST_CANDIDATES]

@@ -9,7 +9,7 @@ from warpwise.analysis.core import Analysis
 from warpwise.analysis.intervals import Intervals, union
 from warpwise.analysis.names import duration, percent
 from warpwise.analysis.usage.alignment import AlignedLog
-from warpwise.analysis.usage.calls import Calls, suggestion
+from warpwise.analysis.usage.calls import Calls
 from warpwise.analysis.usage.curve import Curve
 from warpwise.errors import QueryError
 from warpwise.readers.trace.model import Ints
@@ -143,5 +143,4 @@ class Meter:
 def check_option(argument: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         allowed = " or ".join(map(repr, choices))
-        hint = suggestion(str(value), choices)
-        raise QueryError(f"{argument} is {allowed}, not {value!r}{hint if hint.endswith('?') else ''}")
+        raise QueryError(f"{argument} is {allowed}, not {value!r}")

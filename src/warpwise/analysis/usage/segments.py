@@ -10,6 +10,7 @@ from warpwise.readers.usage.log import Floats
 
 _MOST_SEGMENTS = 60  # short ones, that is; a long kernel, copy or gap is always a segment of its own
 _LEAST_CELLS = 3
+_TAIL = 0.07  # of a long kernel
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def _moments(step: Work) -> Ints:
     return np.maximum.accumulate(np.column_stack([step.start, step.end]).ravel())
 
 
-def choose_cuts(step: Work, cell_ns: int) -> Ints:
+def choose_cuts(step: Work, cell_ns: int) -> Floats:
     """Where to cut, as positions among the starts and ends of the work, so that they suit any like step."""
     places = _ends_of_runs(step)
     moments = _moments(step)[places].tolist()
@@ -40,7 +41,16 @@ def choose_cuts(step: Work, cell_ns: int) -> Ints:
         since_cut, until_next = moments[place] - moments[cuts[-1]], moments[place + 1] - moments[place]
         if since_cut >= least or (until_next >= least and since_cut >= cell_ns):
             cuts.append(place)
-    return places[[*cuts, -1]]
+    return _with_tails(step, places[[*cuts, -1]], cell_ns)
+
+
+def _with_tails(step: Work, cuts: Ints, cell_ns: int) -> Floats:
+    """A long kernel ends on a part-filled wave of blocks, which would otherwise be taken for the next kernel."""
+    moments = _moments(step)
+    last_piece = moments[cuts[1:]] - moments[cuts[1:] - 1]
+    tail = np.maximum(_TAIL * last_piece, 2 * cell_ns)
+    is_long = (cuts[1:] % 2 == 1) & (step.kind[cuts[1:] // 2] == Kind.KERNEL) & (last_piece >= 5 * tail)
+    return np.sort(np.r_[cuts, cuts[1:][is_long] - tail[is_long] / last_piece[is_long]])
 
 
 def _ends_of_runs(step: Work) -> Ints:
@@ -50,8 +60,9 @@ def _ends_of_runs(step: Work) -> Ints:
     return np.flatnonzero(np.column_stack([np.r_[True, ~repeats], np.r_[~repeats, True]]))
 
 
-def cut(step: Work, cuts: Ints) -> Segments:
-    edges = _moments(step)[cuts]
+def cut(step: Work, cuts: Floats) -> Segments:
+    moments = _moments(step)
+    edges = moments[0] + np.interp(cuts, np.arange(len(moments)), moments - moments[0]).astype(np.int64)
     computing = step.kind != Kind.COPY
     kernels = union(step.start[computing], step.end[computing]).overlap(edges[:-1], edges[1:])
     busy = union(step.start, step.end).overlap(edges[:-1], edges[1:])

@@ -23,7 +23,8 @@ _MOST_CELLS = 4_000_000
 _MOST_METRICS = 3
 _LEAST_FIT = 0.6  # the share of the log's variance that the alignment must explain
 _LEAST_GOOD_STEPS = 0.7
-_MOST_BENDING = 0.25  # of the time in which kernels run back to back
+_PACE_RANGE = (0.85, 1.2)  # by which all kernels may differ together, as when the clock does
+_MOST_BENDING = 0.18  # of the time in which kernels run back to back
 _QUIET = 0.02  # of the log's peak
 
 
@@ -149,11 +150,12 @@ def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) ->
 
 
 def _keeps_its_shape(placing: Placing, template: Template) -> Mask:
-    """For each step: whether its kernels take about their traced time, and it stalls only where it may."""
+    """For each step: whether its kernels keep their proportions, and it stalls only where it may."""
     lengths, pauses = placing.end - placing.start, placing.start[:, 1:] - placing.end[:, :-1]
     is_solid = template.kernels >= 0.8 * np.maximum(template.lengths, 1)
     solid = template.lengths[is_solid].sum()
-    stretch = np.abs(lengths - template.lengths)[:, is_solid].sum(axis=1)
+    pace = np.clip(lengths[:, is_solid].sum(axis=1, keepdims=True) / max(solid, 1), *_PACE_RANGE)
+    stretch = np.abs(lengths - pace * template.lengths)[:, is_solid].sum(axis=1)
     breaks = pauses[:, is_solid[:-1] & is_solid[1:]].sum(axis=1)
     return (stretch + breaks <= _MOST_BENDING * solid + 3) & (pauses.sum(axis=1) <= template.lengths.sum())
 

@@ -16,7 +16,8 @@ from warpwise.readers.trace.model import Ints
 from warpwise.readers.usage.log import Floats
 
 _KERNEL_RANGE = (0.6, 1.6)  # of its traced time
-_GAP_RANGE = 2.0
+_GAP_RANGE = 2.0  # from nothing up to this
+_LEAST_COPY = 0.4
 _KERNEL_SPREAD, _GAP_SPREAD, _ROUNDING = 0.05, 0.5, 0.5
 # Costs, in units of the log's variance over one cell.
 _STRETCH_COST = 0.15  # for each squared standard deviation
@@ -108,7 +109,7 @@ class StepSearch:
             template.copies[segment],
         )
         longest = _KERNEL_RANGE[1] * kernels + _GAP_RANGE * max(usual - kernels, 0) + 1
-        lengths = np.arange(int(_KERNEL_RANGE[0] * kernels), int(longest) + 1)[:, None]
+        lengths = np.arange(int(_KERNEL_RANGE[0] * kernels + _LEAST_COPY * copies), int(longest) + 1)[:, None]
         ends = np.arange(len(cost))
         starts = np.maximum(ends - lengths, 0)
         running = self._running[low : low + len(cost)]

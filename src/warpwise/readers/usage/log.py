@@ -13,6 +13,7 @@ from warpwise.readers.trace.model import Ints, Mask
 Floats = NDArray[np.float64]
 
 NO_DEVICE = -1
+CPU_METRIC = "cpu_active"
 
 # Our name for each metric, and its names in nvidia-smi, its dmon, and DCGM.
 _SPELLINGS = {
@@ -26,7 +27,7 @@ _SPELLINGS = {
     "graphics_active": "gract gr_engine_active",
     "gpu_util": "utilization_gpu sm gputl",
     "memory_util": "utilization_memory mem mcutl mem_copy_util",
-    "cpu_active": "",
+    CPU_METRIC: "",
 }
 _METRICS = {
     spelling.replace("_", ""): name

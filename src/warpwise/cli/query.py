@@ -1,0 +1,84 @@
+"""`warpwise query`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from warpwise.cli.progress import reading_progress
+from warpwise.errors import ConfigError
+
+
+class PhaseName(StrEnum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    OPTIMIZER = "optimizer"
+
+
+def command(
+    path: Annotated[Path, typer.Argument(help="A run folder or a trace.")],
+    name: Annotated[
+        str | None, typer.Argument(help="A function, operator or annotation; a|b is either.")
+    ] = None,
+    fuzzy: Annotated[bool, Option("--fuzzy", help="NAME is a part of the name.")] = False,
+    module: Annotated[
+        str | None,
+        Option(metavar="M", help="A module's forward calls: Linear, Linear_3 or an attribute path."),
+    ] = None,
+    phase: Annotated[PhaseName | None, Option(case_sensitive=False, help="A phase of training.")] = None,
+    usage: Annotated[Path | None, Option(metavar="FILE", help="A log of GPU usage.")] = None,
+    usage_steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="The log is of a separate run of this many steps.")
+    ] = None,
+    usage_interval: Annotated[
+        float | None,
+        Option(metavar="MS", help="Milliseconds between samples, for a log with no times (dcgmi dmon)."),
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Print one number, for this column of the log.")
+    ] = None,
+    usage_type: Annotated[
+        str, Option(metavar="TYPE", help="What that number sums over: KernelUsage or RangeUsage.")
+    ] = "KernelUsage",
+    time_type: Annotated[
+        str, Option(metavar="TYPE", help="What that number is divided by: KernelTime or RangeTime.")
+    ] = "RangeTime",
+    as_json: Annotated[bool, Option("--json", help="Print the answer as one JSON object.")] = False,
+) -> None:
+    """Say how well the GPU was used by a function, a module or a phase."""
+    from warpwise.analysis.core import Phase, analyse
+    from warpwise.analysis.usage.asking import Inquiry, one_trace
+    from warpwise.analysis.usage.measuring import TIME_TYPES, USAGE_TYPES, check_option
+    from warpwise.api.reading import read
+    from warpwise.report.files import print_json
+    from warpwise.report.query_view import show_answer
+    from warpwise.report.text import console, plain
+
+    if sum(asked is not None for asked in (name, module, phase)) != 1:
+        raise ConfigError("ask about one thing: give a NAME, --module or --phase")
+    if fuzzy and name is None:
+        raise ConfigError("--fuzzy goes with a NAME, and not with --module or --phase")
+    check_option("--usage-type", usage_type, USAGE_TYPES)
+    check_option("--time-type", time_type, TIME_TYPES)
+    with reading_progress() as progress:
+        trace = read(one_trace(path), progress)
+    inquiry = Inquiry(analyse(trace), path, usage, usage_steps, usage_interval)
+    if phase is not None:
+        calls, subject = inquiry.calls.of_phase(Phase[phase.name]), f"the {phase} phase"
+    elif module is not None:
+        calls, subject = inquiry.calls.of_module(module), module
+    else:
+        calls, subject = inquiry.calls.named(name or "", fuzzy), name or ""
+
+    if metric is not None and not as_json:
+        figure, doubts = inquiry.figure(calls, subject, metric, usage_type, time_type)
+        print(f"{figure:.4f}")
+        warnings = [*inquiry.warnings, *doubts]
+    else:
+        answer = inquiry.answer(calls, subject, metric)
+        (print_json if as_json else show_answer)(answer)
+        warnings = [] if as_json else answer["warnings"]
+    for warning in warnings:
+        console(stderr=True).print(plain(f"Warning: {warning}", "yellow"), soft_wrap=True)
