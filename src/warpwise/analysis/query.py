@@ -18,9 +18,9 @@ _NAME_TYPES = ("PreciseName", "FuzzyName")
 class Query:
     """Answers with a metric integrated over the calls' work or ranges, divided by the length of either.
 
-    `torch_trace` is a trace or a run folder. `gpu_trace` is a usage log: of the same run, or of a separate run
-    of `gpu_trace_count` steps. Without one, usage is 1 while the device is busy. `usage_interval` gives the
-    milliseconds between the samples of a log that has no times.
+    `torch_trace` is a trace or a run folder. `gpu_trace` is a usage log: of the same run, or of a separate
+    run of `gpu_trace_count` steps. Without one, usage is 1 while the device is busy. `usage_interval` gives
+    the milliseconds between the samples of a log that has no times.
 
     Every query takes `metric`, a column of the log; the default is `fp32_active`, else `sm_active`, else the
     first. Doubts about a figure, such as samples too coarse for the calls, come as a `UserWarning`.

@@ -1,7 +1,7 @@
 """Checks that a .ncu-rep file is whole. NVIDIA's reader takes a cut-off one for a shorter report.
 
 The layout is that of "Report File Format" in the Nsight Compute customization guide: a magic number, a file
-header, then blocks. Each header is a protocol buffer after its length, and a block's states its payload's size.
+header, then blocks. Each header is a protocol buffer after its length; a block's gives its payload's size.
 """
 
 import io

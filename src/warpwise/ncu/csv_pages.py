@@ -1,4 +1,4 @@
-"""Reads the details and raw pages of `ncu --csv`, with whatever the profiler and the program printed around them."""
+"""Reads the details and raw pages of `ncu --csv`, whatever else was printed around them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -203,7 +203,7 @@ def _rule(columns: dict[str, str], numbers: Numbers) -> IRuleResult:
 
 
 def _nvtx(columns: dict[str, str]) -> INvtxState | None:
-    """Each range is printed in quotes as `domain:name:` and its attributes; a start/end range has an id first."""
+    """A range is printed in quotes as `domain:name:attributes`; a start/end range has an id first."""
     domains: dict[str, tuple[list[str], list[str]]] = {}
     found = [(key, cell) for key, cell in columns.items() if "pushpoprange" in key or "startstoprange" in key]
     for key, cell in found:

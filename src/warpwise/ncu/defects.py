@@ -1,6 +1,6 @@
 """The four defects, each a check on one kernel's counters.
 
-Nsight Compute's own speed-up estimates are not used: they promise 99% to a copy that runs at the speed of DRAM.
+Nsight Compute's own speed-up estimates are not used: they promise 99% to a copy at the speed of DRAM.
 A defect counts here for as much as the unit that it burdens holds the kernel back.
 """
 
@@ -46,7 +46,7 @@ _ADVICE = {
     ),
     "small_grid": (
         "Launch at least a few blocks for each SM: size the grid from the data, or split the work finer.",
-        "The library picks this grid from the operator's shapes. Try torch.compile, which can fuse the operator "
+        "The library picks this grid from the operator's shapes. Try torch.compile, which can fuse it "
         "and split its work finer, or merge several calls into one.",
     ),
 }

@@ -8,7 +8,7 @@ from warpwise.errors import FormatError, StorageError
 from warpwise.ncu.container import MAGIC, check_whole
 from warpwise.ncu.csv_pages import has_table, read_pages
 from warpwise.ncu.interface import IContext
-from warpwise.ncu.native import load_native, nvidia_reader
+from warpwise.ncu.native import load_native
 from warpwise.readers.files import StrPath, decode_text, open_unpacked, read_text
 
 MAX_UNPACKED_BYTES = 16 << 30
@@ -17,8 +17,8 @@ _ZSTD = b"\x28\xb5\x2f\xfd"  # .ncu-repz, which NVIDIA's reader unpacks itself
 _HEAD_BYTES = 1 << 20
 
 
-class ReportFile:
-    """A binary report where NVIDIA's reader can open it: in place, or in a copy that goes with this object."""
+class _ReportFile:
+    """A binary report where NVIDIA's reader can open it: in place, or in a copy that dies with this."""
 
     def __init__(self, path: StrPath) -> None:
         self.source = self.path = os.fspath(path)
@@ -37,7 +37,6 @@ class ReportFile:
         if not is_zstd:
             with open(self.path, "rb") as file:
                 check_whole(self.source, file)
-        nvidia_reader(self.source)
 
     def _copy(self, suffix: str) -> str:
         handle, path = tempfile.mkstemp(suffix, "warpwise-")
@@ -50,7 +49,7 @@ class ReportFile:
                     copy.write(chunk)
                 except OSError as error:
                     raise StorageError(
-                        f"cannot unpack {self.source} to {path}: {error.strerror}. Set TMPDIR to a roomier folder"
+                        f"cannot unpack {self.source} to {path}: {error.strerror}. Point TMPDIR elsewhere"
                     ) from None
         return path
 
@@ -68,7 +67,7 @@ def load_report(path: StrPath) -> IContext:
     """
     if not (os.path.isfile(path) and _is_binary_report(path)):  # a pipe can be read only once
         return read_pages(os.fspath(path), read_text(path))
-    file = ReportFile(path)
+    file = _ReportFile(path)
     return load_native(file.source, file.path, keep_alive=file)
 
 

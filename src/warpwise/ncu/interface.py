@@ -1,4 +1,4 @@
-"""A report, its ranges and their kernels. NVIDIA's reader supplies actions of its own, with the same methods."""
+"""A report, its ranges and their kernels. NVIDIA's reader has its own actions, with the same methods."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, overload

@@ -57,8 +57,8 @@ class _Range(IRange):
 
 
 def load_native(source: str, path: str, keep_alive: object = None) -> IContext:
-    """`source` names the report in messages. `keep_alive` lives for as long as any part of the report does."""
-    module = nvidia_reader(source)
+    """`source` names the report in messages. `keep_alive` lives as long as any part of the report."""
+    module = _nvidia_reader(source)
     try:
         context = module.load_report(path)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
@@ -66,15 +66,15 @@ def load_native(source: str, path: str, keep_alive: object = None) -> IContext:
     ranges = [_Range(source, native_range, (context, keep_alive)) for native_range in context or ()]
     if not any(map(len, ranges)):
         raise FormatError(
-            f"{source} holds no kernels. Either ncu profiled none, or the file is damaged, or it comes from a "
+            f"{source} holds no kernels. Either ncu profiled none, or the file is damaged, or it is from a "
             "Nsight Compute newer than the reader (`pip install -U ncu-report`)"
         )
     return IContext(ranges)
 
 
-def nvidia_reader(source: str) -> ModuleType:
+def _nvidia_reader(source: str) -> ModuleType:
     """The module of the `ncu` extra, else that of the newest Nsight Compute installed."""
-    for folder in (None, *installed_readers()):
+    for folder in (None, *_installed_readers()):
         if folder:
             sys.path.insert(0, folder)
         try:
@@ -90,7 +90,7 @@ def nvidia_reader(source: str) -> ModuleType:
     )
 
 
-def installed_readers() -> list[str]:
+def _installed_readers() -> list[str]:
     """Folders that hold `ncu_report`, newest version first."""
     folders = {folder for pattern in _INSTALLS for folder in glob.glob(pattern)}
     if command := shutil.which("ncu"):

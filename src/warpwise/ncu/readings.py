@@ -35,7 +35,7 @@ def dram_percent(action: IAction) -> float | None:
 
 
 def memory_percent(action: IAction) -> float | None:
-    """Memory Throughput is the busiest part of the memory system; without it, the busiest that was collected."""
+    """Memory Throughput is that of the busiest part of memory; failing it, of the parts collected."""
     overall = reading(action, labels.MEMORY_THROUGHPUT)
     if overall is not None or (dram := dram_percent(action)) is None:
         return overall

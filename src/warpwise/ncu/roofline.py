@@ -48,7 +48,7 @@ class Roofline:
 
 
 def roofline(action: IAction) -> Roofline | None:
-    """From operation counts, which the roofline sections collect; else estimated from how busy the pipes were."""
+    """From the roofline sections' operation counts, or else estimated from how busy the pipes were."""
     traffic, bandwidth = _dram_traffic(action), _dram_bandwidth(action)
     clock = reading(action, *(f"{unit}__cycles_elapsed.avg.per_second" for unit in ("smsp", "sm", "gpc")))
     if traffic is None or not bandwidth or not clock:

@@ -21,7 +21,7 @@ class SourceLine:
 
 
 def costliest_line(action: IAction, weights: Mapping[str, float]) -> SourceLine | None:
-    """The line with the largest weighted sum of these per-instruction metrics. The author's files go first."""
+    """The line with the largest weighted sum of these per-instruction metrics. The author's files lead."""
     by_address: Counter[int] = Counter()
     for name, weight in weights.items():
         metric = action.metric_by_name(name)

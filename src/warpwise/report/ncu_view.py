@@ -157,6 +157,6 @@ def _not_checked(kernels: tuple[Diagnosis, ...]) -> str:
     kinds = [kind if count == len(kernels) else f"{kind} (of {count})" for kind, count in missing.items()]
     sections = " ".join(f"--section {name}" for name in dict.fromkeys(_SECTION_FOR[kind] for kind in missing))
     return (
-        f"Not checked, because the report lacks the data: {', '.join(kinds)}. Profile with `--set full`, or add "
+        f"Not checked, for lack of data: {', '.join(kinds)}. Profile with `--set full`, or add "
         f"`{sections}`, and give the .ncu-rep file or its raw page."
     )

@@ -16,8 +16,8 @@ _COLUMNS = {
     "RangeUsage/RangeTime": "range/range",
 }
 _LEGEND = (
-    "a/b is the metric summed over a, divided by the length of b. Work is the calls' own kernels and copies; their "
-    "range adds the idle time that they answer for."
+    "a/b is the metric summed over a, divided by the length of b. Work is the calls' own kernels and copies; "
+    "their range adds the idle time that they answer for."
 )
 _WHILE_BUSY = "While busy is work/work, corrected for kernels shorter than a sample, as the report shows it."
 _NO_LOG = "There is no usage log, so usage is 1 while the device is busy."

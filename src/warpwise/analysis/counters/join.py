@@ -61,7 +61,7 @@ class Counters:
         return self.report.kernels[int(np.bincount(match[matched], duration[matched] + 1).argmax())]
 
     def defects(self) -> list[tuple[Defect, Diagnosis, Ints]]:
-        """For each kind and function: the defect and diagnosis of its costliest launch, and all rows that have it."""
+        """For each kind and kernel: its costliest launch's defect and diagnosis, and all the rows."""
         groups: dict[tuple[str, str], list[int]] = {}
         for position, kernel in enumerate(self.report.kernels):
             for defect in kernel.defects:
@@ -81,7 +81,7 @@ class Counters:
         overlap = f"{placed} of its {counted(len(kernels), 'kernel')} match the trace by name, grid and block"
         if share < _SAME_PROGRAM:
             raise FormatError(
-                f"{self.source} is from another program: {overlap}. Profile the same code, with the same sizes"
+                f"{self.source} is from another program: {overlap}. Profile the same code and sizes"
             )
         if share < _SAME_SETTINGS:
             self.warnings.append(f"{self.source} may be of other code or other sizes: only {overlap}")

@@ -28,7 +28,7 @@ class Launches(NamedTuple):
 
 
 def match_step(traced: Launches, profiled: Launches) -> Ints:
-    """For each traced launch, the position of its profiled one. Each is used once; ties go to the earliest."""
+    """For each traced launch, the position of its profiled one. None is used twice; the earliest wins."""
     match = np.full(len(traced.keys), UNMATCHED)
     unused = np.ones(len(profiled.keys), bool)
     for _ in range(_MOST_PASSES):

@@ -103,7 +103,7 @@ class CallIndex:
         return Calls(start, end, call, launches.work[launch])
 
     def _phase_calls(self, phase: Phase) -> Calls:
-        """A phase's work may be launched from another thread than the call that marks it, as autograd's is."""
+        """A phase's work may be launched from another thread than the call's, as autograd's is."""
         analysis = self._analysis
         rows = self._outermost(analysis.phase_spans(phase))
         if phase == Phase.FORWARD:
@@ -135,7 +135,7 @@ class CallIndex:
             hint = "; it is a module: ask with query_module, or --module"
         elif not fuzzy and any(name in whole for whole in self._names.values()):
             hint = (
-                suggestion(name, self._by_precise_name)
+                _suggestion(name, self._by_precise_name)
                 + " A fuzzy name (FuzzyName, or --fuzzy) matches parts of names"
             )
         else:

@@ -69,7 +69,7 @@ def _clock_offset(analysis: Analysis, log: UsageLog, window: tuple[int, int]) ->
     )
     if ranked[1][0] - ranked[0][0] < _CLEAR_LEAD:
         raise FormatError(
-            f"the time zone of {log.source} cannot be found: it fits the trace about as well in several. Cut it "
+            f"the time zone of {log.source} cannot be found: several fit the trace about as well. Cut it "
             f"down to a few minutes around the trace, which covers {_stretch(*window, Clock.WALL)}"
         )
     return ranked[0][1]
@@ -98,10 +98,11 @@ def _mismatch(log: UsageLog, busy: Intervals, window: tuple[int, int]) -> float:
 def _by_device(
     analysis: Analysis, log: UsageLog, window: tuple[int, int]
 ) -> tuple[dict[int, UsageLog], list[str]]:
-    """NVIDIA's tools number all GPUs, and a program numbers those that it can see; activity tells which is which."""
+    """NVIDIA's tools number all GPUs, and a program only those that it sees; activity tells them apart."""
     traced = list(analysis.devices) or log.devices[:1]
     free = {device: log.of_device(device) for device in log.devices}
-    logs, warnings = {}, []
+    logs: dict[int, UsageLog] = {}
+    warnings: list[str] = []
     for device in traced:
         if device in free and (log.clock is Clock.WALL or not _reads_idle(free[device], window)):
             logs[device] = free.pop(device)

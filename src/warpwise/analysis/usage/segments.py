@@ -45,7 +45,7 @@ def choose_cuts(step: Work, cell_ns: int) -> Floats:
 
 
 def _with_tails(step: Work, cuts: Ints, cell_ns: int) -> Floats:
-    """A long kernel ends on a part-filled wave of blocks, which would otherwise be taken for the next kernel."""
+    """A long kernel ends on a part-filled wave of blocks, which must not be taken for the next kernel."""
     moments = _moments(step)
     last_piece = moments[cuts[1:]] - moments[cuts[1:] - 1]
     tail = np.maximum(_TAIL * last_piece, 2 * cell_ns)

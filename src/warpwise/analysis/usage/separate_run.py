@@ -1,4 +1,4 @@
-"""Carries the log of a separate run over to a trace: each step of the log is aligned on its own, then averaged."""
+"""Carries the log of a separate run over to a trace: each of its steps is aligned, and all are averaged."""
 
 from dataclasses import replace
 
@@ -39,7 +39,7 @@ def carry_over(analysis: Analysis, log: UsageLog, steps: int) -> tuple[dict[int,
     kinds = _kinds_of_step(analysis, device)
     if _length(kinds[0][0]) < _LEAST_SAMPLES_A_STEP * log.interval_ns:
         return {device: _spread_evenly(analysis, log, device)}, [
-            f"{log.source} cannot be aligned step by step: a sample takes {duration(log.interval_ns / 1e3)} and "
+            f"{log.source} is too coarse to be aligned: a sample takes {duration(log.interval_ns / 1e3)} and "
             f"a step {duration(_length(kinds[0][0]) / 1e3)}. Every call is given the log's mean"
         ]
     pieces, warnings = _align(log, kinds[0], steps)

@@ -1,9 +1,9 @@
 """Finds each step in the log of a separate run, and each of the traced step's segments within it.
 
 The model: a segment has a steady level of usage, and idle time has none. Kernels take much the same time in
-any run, while gaps and copies may shrink or grow, and the host may stall anywhere. Dynamic programming finds the
-placing that explains most of the log. The first pass knows no levels and gives each segment the mean of where it
-lands; later passes hold every step to the levels that the steps agree on.
+any run, while gaps and copies may shrink or grow, and the host may stall anywhere. Dynamic programming finds
+the placing that explains most of the log. The first pass knows no levels and gives each segment the mean of
+where it lands; later passes hold every step to the levels that the steps agree on.
 
 All lengths here are in cells, the equal parts into which the log was resampled.
 """
@@ -52,7 +52,7 @@ class Placing:
 
 class StepSearch:
     def __init__(self, cells: Floats, template: Template, steps: int, wanted: int) -> None:
-        """`cells` has a column for each metric, and holds `steps` steps, of which the first `wanted` are found."""
+        """`cells` has a column for each metric and holds `steps` steps; the first `wanted` are found."""
         self._cells, self._template, self._wanted = cells, template, wanted
         self._running = np.vstack([np.zeros(cells.shape[1]), np.cumsum(cells, axis=0)])
         self._unit = float(cells.var(axis=0).sum())
@@ -70,11 +70,9 @@ class StepSearch:
 
     def place(self) -> Placing | None:
         """None if the log is too short for that many steps."""
-        placing = None
-        for _ in range(1 + _REFINEMENTS):
-            placing = self._best_placing(placing and placing.levels)
-            if placing is None:
-                break
+        placing = self._best_placing(None)
+        for _ in range(_REFINEMENTS):
+            placing = None if placing is None else self._best_placing(placing.levels)
         return placing
 
     def _best_placing(self, levels: Floats | None) -> Placing | None:

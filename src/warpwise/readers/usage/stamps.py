@@ -32,7 +32,7 @@ def read_stamps(source: str, cells: list[str]) -> tuple[Ints, Clock]:
     read = [stamp for stamp in stamps if stamp]
     if read and not any(stamp["second"] for stamp in read):
         raise FormatError(
-            f"{source}: its times, such as {read[0][0]!r}, have lost their seconds; use the log as it was written"
+            f"{source}: its times, such as {read[0][0]!r}, have lost their seconds; use the original log"
         )
     times = np.array([_time_of_day(stamp) if stamp else NO_TIME for stamp in stamps], np.int64)
     days = [_day(stamp["day"]) if stamp else None for stamp in stamps]

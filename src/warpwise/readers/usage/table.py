@@ -77,7 +77,7 @@ class Table:
         unread = [row for row in np.flatnonzero(np.isnan(values)) if not is_absent(self.rows[row][column])]
         if unread:
             self.warnings.append(
-                f"{self.source}: {len(unread)} of the values of `{self.header[column]}` could not be read and "
+                f"{self.source}: {len(unread)} values of `{self.header[column]}` could not be read and "
                 f"were left out; the first is {self.rows[unread[0]][column][:40]!r} "
                 f"on line {self.line_numbers[unread[0]]}"
             )
@@ -151,11 +151,11 @@ def _collect(source: str, header: list[str], rows: list[list[str]], first: int) 
             table.line_numbers.append(number)
     if len(ragged) > len(table.rows):
         raise FormatError(
-            f"{source}: line {ragged[0]} has {len(rows[ragged[0] - 1])} cells under {len(header)} column names. "
+            f"{source}: line {ragged[0]} has {len(rows[ragged[0] - 1])} cells under {len(header)} names. "
             "If its numbers have decimal commas, separate the cells with semicolons"
         )
     if ragged:
         table.warnings.append(
-            f"{source}: {len(ragged)} of its lines do not fit the header and were skipped, from line {ragged[0]}"
+            f"{source}: {len(ragged)} lines do not fit the header and were skipped, from line {ragged[0]}"
         )
     return table
