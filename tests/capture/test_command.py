@@ -21,8 +21,8 @@ SURROUNDINGS = """
         time.sleep(0.1)
         print("thread ended")
 
-    names = {name: repr(value) for name, value in globals().items() if name in ("__name__", "__file__", "__package__")}
-    print(json.dumps([sys.argv, sys.path, names, sorted(globals()), dict(os.environ), repr(sys.flags), "numpy" in sys.modules]))
+    names = [sorted(globals()), __name__, __file__, __package__]
+    print(json.dumps([sys.argv, sys.path, names, dict(os.environ), repr(sys.flags), "numpy" in sys.modules]))
     pickle.loads(pickle.dumps(Point()))
     atexit.register(print, "exit function ran")
     threading.Thread(target=late).start()

@@ -77,7 +77,9 @@ Broken([torch.ones(1)]).step()
     assert {"<module>", "train", "train_step", "nn.Module: Linear_2"} <= set(trace.stack(products[2]))
     assert len(trace.of("user_annotation", "load")) == 3
     assert all("load" in trace.stack(op) for op in trace.of("cpu_op", "aten::randn"))
-    assert len({frame["name"] for frame in trace.frames("train_step")}) == 1
+    assert [trace.stack(call) for call in trace.frames("train_step")] == [
+        ["<module>", "train", step] for step in trace.steps()
+    ]
     assert not [
         f["name"] for f in trace.frames() if "warpwise" in f["name"] or "profiler/profiler" in f["name"]
     ]

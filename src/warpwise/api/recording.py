@@ -11,7 +11,6 @@ from warpwise.capture.run_folder import Rank, RunFolder
 from warpwise.capture.session import Session
 from warpwise.capture.sources import adopt
 from warpwise.errors import ConfigError, WarpwiseError
-from warpwise.runtime.machine import usable_cores
 
 
 class profile:
@@ -36,7 +35,7 @@ class profile:
         adopt(sys._getframe(1).f_code.co_filename)
         self._folder = RunFolder.create(self._wanted, "profile", Rank.of_this_process())
         self._pid = os.getpid()
-        self._session = Session(self._folder, Plan(), getattr(sys, "argv", []), usable_cores())
+        self._session = Session(self._folder, Plan(), getattr(sys, "argv", []))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:

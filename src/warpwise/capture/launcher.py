@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from warpwise.capture.child import command_for
+from warpwise.capture.host.stacks import Zone, root_at
 from warpwise.capture.plan import Plan
 from warpwise.capture.program import Program
 from warpwise.capture.run_folder import Rank, RunFolder
@@ -22,12 +23,12 @@ from warpwise.errors import WarpwiseError
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
-def launch(program: Program, plan: Plan, folder: RunFolder, cores: int, then: list[str]) -> NoReturn:
+def launch(program: Program, plan: Plan, folder: RunFolder, then: list[str]) -> NoReturn:
     """Becomes a fresh interpreter, so that the program gets this process, its signals and its exit status.
 
     `then` is the command that reports on the saved run, in a process that the program has not changed.
     """
-    request = json.dumps([program.target, program.is_module, asdict(plan), str(folder.path), cores, then])
+    request = json.dumps([program.target, program.is_module, asdict(plan), str(folder.path), then])
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     become(command_for(record, request, *program.arguments, flags=flags))
 
@@ -40,10 +41,11 @@ def become(command: list[str]) -> NoReturn:
 
 
 def record(request: str, *arguments: str) -> None:
-    target, is_module, plan, path, cores, then = json.loads(request)
+    root_at(sys._getframe(), Zone.OURS)
+    target, is_module, plan, path, then = json.loads(request)
     program = Program(target, list(arguments), is_module)
     program.prepare()
-    _Supervisor(program, Plan(**plan), RunFolder(Path(path), Rank.of_this_process()), cores, then)
+    _Supervisor(program, Plan(**plan), RunFolder(Path(path), Rank.of_this_process()), then)
     program.run()
 
 
@@ -60,7 +62,7 @@ def _flush() -> None:
 
 
 class _Supervisor:
-    def __init__(self, program: Program, plan: Plan, folder: RunFolder, cores: int, then: list[str]) -> None:
+    def __init__(self, program: Program, plan: Plan, folder: RunFolder, then: list[str]) -> None:
         self._plan, self._folder, self._then = plan, folder, then
         self._pid, self._directory, self._environment = os.getpid(), os.getcwd(), dict(os.environ)
         self._saved: bool | None = None  # None until saving begins
@@ -68,7 +70,7 @@ class _Supervisor:
         self._pending_signal: int | None = None
         self._saving = threading.Lock()
         self._exit_now = os._exit
-        self._session = Session(folder, plan, program.command, cores, self._window_closed)
+        self._session = Session(folder, plan, program.command, self._window_closed)
         # Registered first, so it runs last: after the program's threads and its own exit functions.
         atexit.register(self._conclude)
         os._exit = self._exit  # type: ignore[assignment]
@@ -121,6 +123,8 @@ class _Supervisor:
             subprocess.call(self._then, cwd=directory, env=self._environment, stdin=subprocess.DEVNULL)
         except OSError as error:
             say(f"the report could not be made ({error}): run `warpwise report` on the saved run")
+        finally:
+            self._folder.release_report()
 
     def _exit(self, status: int) -> NoReturn:
         try:

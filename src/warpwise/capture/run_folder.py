@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -92,6 +93,12 @@ class RunFolder:
         except OSError:
             return False
         return True
+
+    def release_report(self) -> None:
+        """Removes the empty file that made the claim, if no report has replaced it."""
+        with suppress(OSError):
+            if (self.path / REPORT).stat().st_size == 0:
+                (self.path / REPORT).unlink()
 
 
 def publish(path: Path, write: Callable[[BinaryIO], object]) -> None:

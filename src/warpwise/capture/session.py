@@ -17,6 +17,7 @@ from warpwise.capture.run_folder import RunFolder, publish
 from warpwise.capture.trace_file import FORMAT, write_trace
 from warpwise.capture.usage.chain import Samplers, UsageLog
 from warpwise.errors import ConfigError, StorageError
+from warpwise.telemetry.machine import usable_cores
 
 if TYPE_CHECKING:
     from warpwise.capture.pytorch.bridge import Bridge
@@ -39,18 +40,17 @@ class Session:
         folder: RunFolder,
         plan: Plan,
         command: Sequence[str],
-        cores: int,
         on_complete: Callable[[], object] = lambda: None,
     ) -> None:
         self.notes: list[str] = []
         self.sampler: str | None = None
         self.recording_is_complete = on_complete
-        self._folder, self._plan, self._command, self._cores = folder, plan, list(command), cores
+        self._folder, self._plan, self._command, self._cores = folder, plan, list(command), usable_cores()
         self._main_thread, self._patches = MainThreadCalls(), Patches()
         self._bridge: Bridge | None = None
         self._recorder: Recorder | None = None
         self._timer: threading.Timer | None = None
-        self._samplers = Samplers(cores)
+        self._samplers = Samplers(self._cores)
         self._start_ns = time.time_ns()
         if plan.delay:
             self._after(plan.delay, self._begin)

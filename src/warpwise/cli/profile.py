@@ -55,7 +55,6 @@ def command(
     from warpwise.capture.program import Program
     from warpwise.capture.run_folder import Rank, RunFolder
     from warpwise.device.discovery import missing_cuda_notice
-    from warpwise.runtime.machine import usable_cores
 
     plan = _plan(skip, steps, delay, seconds, stop, max_events)
     program, rank = Program(script, arguments or [], module), Rank.of_this_process()
@@ -72,7 +71,7 @@ def command(
     folder = RunFolder.create(output, program.label, rank)
     if (rank is None or rank.local == 0) and (notice := missing_cuda_notice()):
         launcher.say(notice)
-    launcher.launch(program, plan, folder, usable_cores(), conclusion(folder.path, program if ncu else None))
+    launcher.launch(program, plan, folder, conclusion(folder.path, program if ncu else None))
 
 
 def _plan(

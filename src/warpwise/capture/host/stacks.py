@@ -11,7 +11,7 @@ from types import FrameType
 from warpwise.capture.sources import Owner, frame_name, owner_of
 
 MAX_DEPTH = 200
-_RESUMABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
+RESUMABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 
 
 class Zone(Enum):
@@ -47,9 +47,9 @@ _THREAD = Call(None, None, Zone.HOST)
 _ROOTS: dict[FrameType, Call] = {}
 
 
-def root_at(frame: FrameType) -> None:
-    """Hides `frame` and its callers. All that it calls is the user's program."""
-    _ROOTS[frame] = Call(None, None, Zone.USER)
+def root_at(frame: FrameType, zone: Zone) -> None:
+    """Hides `frame` and its callers, and puts all that it calls in `zone`."""
+    _ROOTS[frame] = Call(None, None, zone)
 
 
 def observe(frame: FrameType | None) -> Call | None:
@@ -59,7 +59,7 @@ def observe(frame: FrameType | None) -> Call | None:
     while frame is not None:
         known = _ROOTS.get(frame) or frame.f_trace
         # A generator may have another caller each time that it is resumed.
-        if type(known) is Call and not frame.f_code.co_flags & _RESUMABLE:
+        if type(known) is Call and not frame.f_code.co_flags & RESUMABLE:
             call = known
             break
         unknown.append(frame)

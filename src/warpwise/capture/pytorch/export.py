@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from warpwise.capture.pytorch.steps import WRAPPER_NAME
 from warpwise.capture.sources import Owner, owner_of, search_path
 
 STEP_PREFIX = "ProfilerStep#"
+_DASH_C = ("<string>", ["-c"])
 _FRAME_NAME = re.compile(r"(.*)\(\d+\): (.*)", re.DOTALL)
 
 
@@ -157,7 +159,7 @@ class _FrameFilter:
         if (parts := _FRAME_NAME.fullmatch(name)) is None:  # a built-in
             return Owner.STANDARD
         file, function = parts.groups()
-        if file.startswith(("<ipython", "<stdin>", "<python-input")):
+        if file.startswith(("<ipython", "<stdin>", "<python-input")) or (file, sys.argv[:1]) == _DASH_C:
             return Owner.USER
         paths = (os.path.join(folder, file) for folder in self._folders)
         owner = owner_of(next(filter(os.path.exists, paths), file))

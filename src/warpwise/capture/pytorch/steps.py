@@ -1,9 +1,11 @@
-"""Finds the training steps of an unchanged script: a step ends where its optimizer's `step` returns."""
+"""Finds the training steps of an unchanged script, by the calls of its optimizers' `step`."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from warpwise.capture.pytorch.iterations import IterationEnds
 from warpwise.capture.pytorch.patches import Patches
 
 WRAPPER_NAME = "counted_step"
@@ -38,8 +40,11 @@ class StepWatch:
     def __init__(self, torch: Any, patches: Patches, on_step: Callable[[int], None]) -> None:
         self._torch, self._on_step = torch, on_step
         self._count = self._depth = 0
+        self._iterations: IterationEnds | None = None
         self._leader: int | None = None
         self._others: set[int] = set()  # the optimizers that have stepped since the leader did
+        self._watching = True  # classes that have been wrapped stay so
+        patches.callback(setattr, self, "_watching", False)
         annotate = torch.optim.Optimizer.profile_hook_step
         patches.put(
             torch.optim.Optimizer,
@@ -49,6 +54,7 @@ class StepWatch:
 
     def _count_calls(self, step: Callable[..., Any]) -> Callable[..., Any]:
         entered, left = map(self._torch.compiler.disable, (self._entered, self._left))
+        self._iterations = self._iterations or IterationEnds(self._torch.compiler.disable(self._ended))
 
         @functools.wraps(step)
         def counted_step(optimizer: object, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,12 +74,21 @@ class StepWatch:
 
     def _left(self, optimizer: object) -> None:
         self._depth -= 1
-        if optimizer is None or self._depth or in_backward(self._torch) or is_capturing_graph(self._torch):
+        if optimizer is None or self._depth or not self._watching:
+            return
+        if in_backward(self._torch) or is_capturing_graph(self._torch):
             return
         if self._leader not in (None, id(optimizer)) and id(optimizer) not in self._others:
             self._others.add(id(optimizer))
             return
         self._leader = id(optimizer)
         self._others.clear()
+        caller = sys._getframe()
+        while caller.f_code.co_name != WRAPPER_NAME and caller.f_back is not None:
+            caller = caller.f_back
+        assert self._iterations is not None
+        self._iterations.optimizer_stepped(caller.f_back)
+
+    def _ended(self) -> None:
         self._count += 1
         self._on_step(self._count)

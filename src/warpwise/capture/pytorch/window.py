@@ -30,7 +30,10 @@ class Window:
         self._links = ModuleLinks()
         self._addresses: dict[str, int] | None = None
         self._patches = Patches()
-        self._profiler = torch.profiler.profile(record_shapes=True, profile_memory=True, with_stack=True)
+        # On the CPU, the allocator knows only what came after the start, and complains of the rest.
+        self._profiler = torch.profiler.profile(
+            record_shapes=True, profile_memory=torch.cuda.is_available(), with_stack=True
+        )
         with warnings.catch_warnings(action="ignore"), _quiet_kineto():
             self._profiler.prepare_trace()
         self.renames = _names_of_running_frames()
@@ -88,7 +91,9 @@ class ScriptsWindow:
         self._torch = torch
         self._latest: Any = None
         self._links = ModuleLinks()
-        self._copy = patches.enter_context(tempfile.TemporaryDirectory(prefix="warpwise-")) + "/trace.json"
+        folder = tempfile.mkdtemp(prefix="warpwise-")  # a TemporaryDirectory would go too early at exit
+        patches.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._copy = os.path.join(folder, "trace.json")
         self._copied = False
         self._follow(torch.autograd.profiler.profile, patches)
 

@@ -111,7 +111,7 @@ class Cupti:
         struct, size = parameters(function)
         filled = struct(structSize=size, **fields)
         if status := getattr(self._library, function)(ctypes.byref(filled)):
-            name = c_char_p(b"an error")
+            name = c_char_p(b"CUptiResult %d" % status)
             self._library.cuptiGetResultString(status, ctypes.byref(name))
             raise Unavailable(REMEDIES.get(status, f"{function} returned {(name.value or b'').decode()}"))
         return filled
