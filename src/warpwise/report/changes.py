@@ -14,11 +14,11 @@ _HEADLINES = {
 _TABLES = {
     "phases": "Phases",
     "categories": "Kinds of work",
-    "module_classes": "Module classes",
+    "module_classes": "Module classes, by own time",
     "modules": "Modules",
     "ops": "Operators",
     "kernels": "Kernels",
-    "functions": "Functions, by host time",
+    "functions": "Functions, by own host time",
 }
 
 

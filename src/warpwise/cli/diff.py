@@ -1,0 +1,65 @@
+"""`warpwise diff`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from warpwise.cli.progress import reading_progress
+from warpwise.errors import ConfigError
+
+
+def _fraction(percentage: str) -> float:
+    try:
+        value = float(percentage.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ConfigError(f"--fail-above takes a percentage such as 5% or 2.5, not {percentage!r}")
+    return value / 100
+
+
+def command(
+    before: Annotated[
+        Path, typer.Argument(help="A run folder, a trace, a folder of ranks or an ncu report.")
+    ],
+    after: Annotated[Path, typer.Argument(help="Another of the same kind.")],
+    fail_above: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PERCENT", help="Exit with 1 if the device time of a step grew by more, e.g. 5%."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the diff as a page.")] = None,
+) -> None:
+    """Show what got slower or faster, what appeared and what went."""
+    from warpwise.api.comparing import compare
+    from warpwise.report.files import print_json
+
+    allowed = math.inf if fail_above is None else _fraction(fail_above)
+    if html and html.exists() and any(read.exists() and html.samefile(read) for read in (before, after)):
+        raise ConfigError(f"--html would overwrite {html}, which this diff reads: name another file.")
+    with reading_progress() as progress:
+        found = compare(before, after, progress)
+    data = found.to_dict()
+    if html is not None:
+        found.write_html(html)
+    if as_json:
+        print_json(data)
+    else:
+        from warpwise.report import text
+        from warpwise.report.terminal.diff import lines
+
+        console = text.console()
+        for line in lines(data, console.width):
+            console.print(line)
+    # Rounded, so that a growth of exactly the limit passes whatever the arithmetic's last bit.
+    if round(found.growth, 9) > allowed:
+        measure = "device time" if data["device_time"] else "step time"
+        print(
+            f"warpwise: {measure} grew by {found.growth:.1%}, more than {allowed * 100:g}%", file=sys.stderr
+        )
+        raise typer.Exit(1)
