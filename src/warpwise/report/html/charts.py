@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.names import metric_label, short_kernel
+from warpwise.analysis.names import frame_label, frame_source, metric_label, short_kernel
 from warpwise.analysis.usage.attribution import Usage
-from warpwise.readers.trace.model import Ints, Kind
+from warpwise.readers.trace.model import MODULE_PREFIX, Ints
 
-Columns = dict[str, list[Any]]
+Node = dict[str, Any]
 
 # With these, a trace of any size gives a page of a few megabytes that opens at once.
 MOST_NODES = 60_000
@@ -18,31 +18,92 @@ MOST_HOST_BOXES = 30_000
 MOST_THREADS = 12
 MOST_HOST_ROWS = 10
 
+# A library call that takes this share of the run, such as a sleep, is shown.
+NOTABLE_SHARE = 0.005
+AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
 
-def tree_columns(root: dict[str, Any], measure: str) -> dict[str, Any]:
-    """The heaviest nodes, each after its parent, with every name stored once."""
-    nodes, pending = [], [(root, -1)]
+_KIND_COLOURS = {
+    "frame": "frame",
+    "module": "module",
+    "operator": "operator",
+    "copy": "copy",
+    "memset": "copy",
+}
+_CATEGORY_COLOURS: dict[str | None, str] = {
+    "matrix product": "product",
+    "convolution": "product",
+    "attention": "product",
+    "communication": "communication",
+}
+
+
+def tree_columns(data: Node) -> dict[str, Any]:
+    """The heaviest nodes of a report's tree, each after its parent, with every name stored once."""
+    root = data["tree"]
+    nodes, plumbing = [], set()
+    pending = [(root, -1, root)]
     while pending:
-        node, parent = pending.pop()
+        node, parent, shown_above = pending.pop()
         nodes.append((node, parent))
-        pending += [(child, node["id"]) for child in reversed(node["children"])]
+        if _is_plumbing(node, shown_above, data["host_us"]):
+            plumbing.add(node["id"])
+        else:
+            shown_above = node
+        pending += [(child, node["id"], shown_above) for child in reversed(node["children"])]
     left_out = max(0, len(nodes) - MOST_NODES)
     if left_out:
-        nodes = _heaviest(nodes, measure)
-    names: dict[str, int] = {}
+        nodes = _heaviest(nodes, data["measure"])
+    names: dict[tuple[str, str], int] = {}
     columns = {
         key: [node.get(key) for node, _ in nodes]
-        for key in ("id", "kind", "calls", "host_us", "device_us", "usage", "counters")
+        for key in ("id", "calls", "host_us", "device_us", "usage", "counters")
     }
     columns["parent"] = [parent for _, parent in nodes]
-    columns["library"] = [int(node["library"]) for node, _ in nodes]
-    columns["name"] = [names.setdefault(node["name"], len(names)) for node, _ in nodes]
-    kernels = {node["name"] for node, _ in nodes if node["kind"] == "kernel"}
-    labels = [short_kernel(name) if name in kernels else name.removeprefix("nn.Module: ") for name in names]
-    return {**columns, "names": list(names), "labels": labels, "left_out": left_out}
+    columns["plumbing"] = [int(node["id"] in plumbing) for node, _ in nodes]
+    columns["name"] = [names.setdefault((node["kind"], node["name"]), len(names)) for node, _ in nodes]
+    paths = {module["name"]: module["path"] for module in data["modules"]}
+    categories = {kernel["name"]: kernel["category"] for kernel in data["kernels"]}
+    looks = [
+        {"name": name, "label": _label(kind, name, paths), "colour": _colour(kind, categories.get(name))}
+        for kind, name in names
+    ]
+    return {**columns, "looks": looks, "left_out": left_out}
 
 
-def _heaviest(nodes: list[tuple[dict[str, Any], int]], measure: str) -> list[tuple[dict[str, Any], int]]:
+def _is_plumbing(node: Node, shown_above: Node, whole_us: float) -> bool:
+    """Whether a node is hidden until the reader asks for library frames."""
+    kind = node["kind"]
+    if kind == "runtime":  # a launch says no more than the work under it, but any other call may be a wait
+        return node["device_us"] > 0 or node["host_us"] < NOTABLE_SHARE * whole_us
+    if kind == "operator":
+        return shown_above["name"] == AUTOGRAD_NODE + node["name"]
+    if kind != "frame":
+        return False
+    function = frame_label(node["name"])
+    if not node["library"]:
+        return function == "forward" and shown_above["kind"] == "module"
+    if function == "backward":
+        return frame_label(shown_above["name"]) == "backward"
+    return bool(node["children"]) or node["host_us"] < NOTABLE_SHARE * whole_us
+
+
+def _label(kind: str, name: str, paths: dict[str, str | None]) -> str:
+    if kind == "frame":
+        return f"{frame_label(name)}  {'' if name.endswith('<module>') else frame_source(name)}".strip()
+    if kind == "module":
+        name = name.removeprefix(MODULE_PREFIX)
+        return f"{paths[name]} ({name})" if paths.get(name) else name
+    return short_kernel(name) if kind == "kernel" else name.removeprefix(AUTOGRAD_NODE)
+
+
+def _colour(kind: str, category: str | None) -> str:
+    """The name of a colour in the style sheet."""
+    if kind == "kernel":
+        return _CATEGORY_COLOURS.get(category, kind)
+    return _KIND_COLOURS.get(kind, "marker")
+
+
+def _heaviest(nodes: list[tuple[Node, int]], measure: str) -> list[tuple[Node, int]]:
     ranked = sorted(nodes, key=lambda pair: (-pair[0][f"{measure}_us"], -pair[0]["host_us"]))
     heavy = {node["id"] for node, _ in ranked[:MOST_NODES]}
     kept, reachable = [], {-1}
@@ -55,7 +116,7 @@ def _heaviest(nodes: list[tuple[dict[str, Any], int]], measure: str) -> list[tup
 
 def timeline(analysis: Analysis, usage: Usage | None, tree: dict[str, Any]) -> dict[str, Any] | None:
     """Lanes of boxes and usage curves, in microseconds from the first box."""
-    hidden = [node for node, library in zip(tree["id"], tree["library"], strict=True) if library]
+    hidden = [node for node, plumbing in zip(tree["id"], tree["plumbing"], strict=True) if plumbing]
     lanes = [*_host_lanes(analysis, hidden), *_device_lanes(analysis)]
     if not lanes:
         return None
@@ -111,9 +172,7 @@ def _device_lanes(analysis: Analysis) -> list[dict[str, Any]]:
 
 def _host_lanes(analysis: Analysis, hidden_nodes: list[int]) -> list[dict[str, Any]]:
     spans, node = analysis.spans, analysis.tree.node_of_span
-    shown = (
-        (node >= 0) & (spans.end > spans.start) & ~np.isin(node, hidden_nodes) & (spans.kind != Kind.RUNTIME)
-    )
+    shown = (node >= 0) & (spans.end > spans.start) & ~np.isin(node, hidden_nodes)
     rows = _longest(np.flatnonzero(shown), spans.end - spans.start, MOST_HOST_BOXES)
     threads, counts = np.unique(spans.thread[rows], return_counts=True)
     lanes = []
@@ -131,7 +190,7 @@ def _host_lanes(analysis: Analysis, hidden_nodes: list[int]) -> list[dict[str, A
                 "together": 1,
             }
         )
-    return lanes
+    return sorted(lanes, key=lambda lane: lane["start"][0])
 
 
 def _depths(starts: list[int], ends: list[int]) -> Ints:

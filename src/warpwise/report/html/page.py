@@ -1,6 +1,8 @@
 """Fills the templates. They escape every value, and the scripts set users' text as text alone."""
 
 import html
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +16,7 @@ from warpwise.report.html import changes, charts, roofline, sections
 
 if TYPE_CHECKING:
     from warpwise.analysis.study import Study
-    from warpwise.ncu.diagnosis import Diagnosis
+    from warpwise.ncu.diagnosis import DiagnosedReport, Diagnosis
 
 FOLDER = Path(__file__).parent
 MOST_DIAGNOSES = 24
@@ -31,7 +33,11 @@ def _environment() -> Environment:
     )
     environment.globals["asset"] = lambda name: Markup((FOLDER / "assets" / name).read_text(encoding="utf-8"))
     environment.filters.update(
-        duration=names.duration, percent=names.percent, short_kernel=names.short_kernel, embed=_embed
+        duration=names.duration,
+        percent=names.percent,
+        short_kernel=names.short_kernel,
+        frame_source=names.frame_source,
+        embed=_embed,
     )
     return environment
 
@@ -46,36 +52,32 @@ def _render(template: str, **values: Any) -> str:
     return page.encode(errors="backslashreplace").decode()  # a path may hold bytes that are not UTF-8
 
 
-def _diagnoses(study: "Study") -> list["Diagnosis"]:
-    """The longest profiled launch of each kernel; those with a defect come first."""
-    longest: dict[str, Diagnosis] = {}
-    kernels = study.counters.report.kernels if study.counters else ()
+def _counters(kernels: Sequence["Diagnosis"]) -> dict[str, Any]:
+    """The longest launch of each of the kernels that take most time, and their roofline."""
+    launches: dict[str, list[Diagnosis]] = defaultdict(list)
     for kernel in sorted(kernels, key=lambda kernel: -(kernel.duration_ns or 0)):
-        longest.setdefault(kernel.signature, kernel)
-    return sorted(longest.values(), key=lambda kernel: not kernel.defects)[:MOST_DIAGNOSES]
+        launches[kernel.signature].append(kernel)
+    ranked = sorted(launches.values(), key=lambda each: -sum(kernel.duration_ns or 0 for kernel in each))
+    longest = [each[0] for each in ranked[:MOST_DIAGNOSES]]
+    return {"diagnoses": longest, "roofline": roofline.lay_out(longest)}
 
 
 def render_report(study: "Study") -> str:
     data = study.data
-    tree = charts.tree_columns(data["tree"], data["measure"])
-    diagnoses = _diagnoses(study)
+    tree = charts.tree_columns(data)
     metrics = data["usage"]["metrics"] if data["usage"] else []
     drawing = {
         "measure": data["measure"],
         "tree": tree,
-        "timeline": charts.timeline(study.trace, study.usage, tree),
+        "timeline": study.trace and charts.timeline(study.trace, study.usage, tree),
         "metrics": [[metric, names.metric_label(metric)] for metric in metrics],
-        "paths": {module["name"]: module["path"] for module in data["modules"] if module["path"]},
-        "categories": {kernel["name"]: kernel["category"] for kernel in data["kernels"]},
     }
-    return _render(
-        "report.html",
-        data=data,
-        sections=sections,
-        drawing=drawing,
-        diagnoses=diagnoses,
-        roofline=roofline.lay_out(diagnoses),
-    )
+    counters = _counters(study.counters.report.kernels if study.counters else ())
+    return _render("report.html", data=data, sections=sections, drawing=drawing, **counters)
+
+
+def render_kernels(source: str, report: "DiagnosedReport") -> str:
+    return _render("kernels.html", source=source, data=report, **_counters(report.kernels))
 
 
 def render_ranks(data: dict[str, Any]) -> str:

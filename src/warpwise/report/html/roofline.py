@@ -8,7 +8,7 @@ from typing import NamedTuple
 from warpwise.ncu.diagnosis import Diagnosis
 
 WIDTH, HEIGHT = 860, 380
-LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 16, 16, HEIGHT - 44
+LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 40, 16, HEIGHT - 44
 LABEL_HEIGHT, LABEL_WIDTH = 14, 150
 
 
@@ -31,7 +31,9 @@ class Axis(NamedTuple):
         return round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self, unit: float = 1) -> list[tuple[float, str]]:
-        return [(self.place(10**power), f"{10**power / unit:g}") for power in range(self.low, self.high + 1)]
+        return [
+            (self.place(10**power), f"{10**power / unit:,.10g}") for power in range(self.low, self.high + 1)
+        ]
 
 
 class Roof(NamedTuple):

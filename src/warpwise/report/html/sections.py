@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from warpwise.analysis.names import counted, duration, metric_label, percent, size
+from warpwise.analysis.names import counted, duration, frame_label, frame_source, metric_label, percent, size
 from warpwise.report.html.tables import (
     Cell,
     Column,
@@ -19,9 +19,9 @@ from warpwise.report.html.tables import (
 
 PHASES = ("forward", "backward", "optimizer", "other", "unattributed")
 COUNTERS = (
-    percentage("SM peak", "counters", "sm_percent"),
-    percentage("DRAM peak", "counters", "dram_percent"),
-    fraction("Covered", "counters", "coverage"),
+    percentage("ncu SM", "counters", "sm_percent"),
+    percentage("ncu DRAM", "counters", "dram_percent"),
+    fraction("Coverage", "counters", "coverage"),
 )
 
 
@@ -36,12 +36,20 @@ def tiles(data: Row) -> list[Tile]:
     made = []
     if step := data["step_time"]:
         plain = step["unprofiled_us"]
-        note = f"{duration(plain)} with the profiler off" if plain else counted(len(data["steps"]), "step")
+        note = f"{duration(plain)} with the profiler off" if plain else "the median"
         made.append(Tile("Step time", duration(step["profiled_us"]), note))
     else:
         made.append(Tile("Recorded", duration(data["host_us"]), "on the host"))
     if data["device_events"]:
-        made.append(Tile("Device time", duration(data["device_us"]), counted(data["device_events"], "event")))
+        made.append(
+            Tile(
+                "Device time",
+                duration(data["device_us"]),
+                f"over {counted(len(data['steps']), 'step')}"
+                if data["steps"]
+                else counted(data["device_events"], "event"),
+            )
+        )
     timeline = data["timeline"]
     if timeline["window_us"]:
         busy = percent(timeline["busy_us"] / timeline["window_us"])
@@ -134,16 +142,38 @@ def overview(data: Row) -> list[Table]:
     ]
 
 
+def functions(data: Row) -> list[Table]:
+    rows = data["functions"]
+    columns = [
+        Column("Function", _function_name, numeric=False),
+        figure("Calls", "calls"),
+        time("Own host time", "self_host_us", full=_largest(rows, "self_host_us")),
+        time("With children", "host_us"),
+        *([time("Device time", "device_us")] if data["measure"] == "device" else []),
+    ]
+    return [table("functions", "Functions", rows, columns)]
+
+
+def _function_name(row: Row) -> Cell:
+    return Cell(frame_label(row["name"]), note=frame_source(row["name"]), title=row["name"])
+
+
 def modules(data: Row) -> list[Table]:
     each, classes = data["modules"], data["module_classes"]
     name = Column("Module", _module_name, numeric=False)
+    hardware = [*_usage(data), *COUNTERS]
     return [
-        table("modules", "Modules", each, [name, *_module_times(data, each), *_usage(data), *COUNTERS]),
+        table("modules", "Modules", each, [name, *_module_times(data, each), *hardware]),
         table(
             "classes",
             "Module classes",
             classes,
-            [words("Class", "name"), figure("Instances", "instances"), *_module_times(data, classes)],
+            [
+                words("Class", "name"),
+                figure("Instances", "instances"),
+                *_module_times(data, classes),
+                *hardware,
+            ],
         ),
     ]
 

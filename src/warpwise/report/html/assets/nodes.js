@@ -1,8 +1,6 @@
 // The calling tree that the flame graph, the table and the timeline share, and its tooltip.
 
 const drawing = JSON.parse(byId("drawing").textContent);
-const KIND_COLOURS = { frame: "frame", module: "module", operator: "operator", kernel: "kernel", copy: "copy", memset: "copy" };
-const CATEGORY_COLOURS = { "matrix product": "product", convolution: "product", attention: "product", communication: "communication" };
 
 function duration(us) {
   const [value, unit] = us >= 999500 ? [us / 1e6, "s"] : us >= 999.5 ? [us / 1e3, "ms"] : [us, "µs"];
@@ -12,25 +10,17 @@ function duration(us) {
 const percent = (fraction) => (fraction > 0 && fraction < 0.005 ? "<1%" : `${Math.round(fraction * 100)}%`);
 
 function readNodes(columns) {
-  const paths = new Map(Object.entries(drawing.paths));
-  const categories = new Map(Object.entries(drawing.categories));
   const read = new Map();
   columns.id.forEach((id, row) => {
-    const kind = columns.kind[row];
-    const name = columns.names[columns.name[row]];
-    const label = columns.labels[columns.name[row]];
     const node = {
       id,
-      name,
-      label: kind === "module" && paths.has(label) ? `${paths.get(label)} (${label})` : label,
-      colour: (kind === "kernel" && CATEGORY_COLOURS[categories.get(name)]) || KIND_COLOURS[kind] || "marker",
+      ...columns.looks[columns.name[row]],
       calls: columns.calls[row],
       host: columns.host_us[row],
       device: columns.device_us[row],
       usage: columns.usage[row],
       counters: columns.counters[row],
-      // A launch says no more than the work under it; a call that launches nothing may be a wait.
-      plumbing: Boolean(columns.library[row]) || (kind === "runtime" && columns.device_us[row] > 0),
+      plumbing: Boolean(columns.plumbing[row]),
       parent: read.get(columns.parent[row]),
       children: [],
     };

@@ -11,9 +11,9 @@ function treeColumns() {
   const share = (value, scale = 1) => (value == null ? "" : percent(value / scale));
   for (const [metric, label] of drawing.metrics) columns.push([label, (node) => share(node.usage?.[metric])]);
   if (root.counters) {
-    columns.push(["SM peak", (node) => share(node.counters?.sm_percent, 100)]);
-    columns.push(["DRAM peak", (node) => share(node.counters?.dram_percent, 100)]);
-    columns.push(["Covered", (node) => share(node.counters?.coverage)]);
+    columns.push(["ncu SM", (node) => share(node.counters?.sm_percent, 100)]);
+    columns.push(["ncu DRAM", (node) => share(node.counters?.dram_percent, 100)]);
+    columns.push(["Coverage", (node) => share(node.counters?.coverage)]);
   }
   return columns;
 }
@@ -57,10 +57,10 @@ function drawTree(within) {
 function openHeaviest() {
   opened.clear();
   const frontier = [root];
-  for (let rows = 1; frontier.length && rows < 22; ) {
+  for (let rows = 1; frontier.length && rows < 30; ) {
     const node = frontier.sort(heavierFirst).shift();
     const children = shownChildren(node);
-    if (rows > 12 && children.length > 12) continue;
+    if (rows > 12 && (children.length > 12 || node[view.measure] < root[view.measure] / 20)) continue;
     opened.add(node);
     rows += children.length;
     for (const child of children) frontier.push(child);

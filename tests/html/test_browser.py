@@ -1,0 +1,211 @@
+import pytest
+
+import warpwise as ww
+from tests.browser import chromium, find_chromium, visit
+from tests.support import corpus
+from tests.trace.builder import TraceBuilder
+from warpwise.report.html import charts
+
+pytest.importorskip("playwright")
+pytestmark = pytest.mark.skipif(find_chromium() is None, reason="needs Chromium")
+
+NASTY = [
+    "</script><b>x",
+    "[red]",
+    "<!--<script>",
+    "\"'><img src=x onerror=alert(1)>",
+    "__proto__",
+    "{{ 7*7 }}",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    profile = ww.load(
+        corpus("recordings/planted/trace.json.gz"), usage=corpus("recordings/planted/usage.csv")
+    )
+    return profile.write_html(tmp_path_factory.mktemp("html") / "planted.html")
+
+
+@pytest.fixture
+def page(browser, planted):
+    with visit(browser, planted) as page:
+        yield page
+
+
+def nasty_trace(path, scale=1):
+    t = TraceBuilder()
+    for index, name in enumerate(NASTY):
+        start = index * 5000
+        t.frame(f"train.py(1): {name}", start, 4000)
+        t.module(f"{name}_0", start + 1, 3900)
+        t.op(name, start + 10, 100)
+        t.kernel(name, launch=start + 20, start=start + 50, dur=1000 * scale)
+    return t.write(path)
+
+
+def flame_box(page, label):
+    return page.locator("#flame div").filter(has_text=label).first
+
+
+def share_of_flame(page, label):
+    return flame_box(page, label).bounding_box()["width"] / page.locator("#flame").bounding_box()["width"]
+
+
+def test_findings_come_first_and_lead_to_their_place(page):
+    assert page.locator("h2").first.inner_text() == "Findings"
+    page.locator(".finding", has_text="unfused_elementwise").locator("a").first.click()
+    row = page.locator("#tree .selected")
+    assert "Streamer_0" in row.inner_text()
+    assert "90%" in row.inner_text()  # its DRAM use
+    assert 0 < row.bounding_box()["y"] < 900
+    assert share_of_flame(page, "Streamer_0") > 0.99
+
+
+def test_every_finding_has_a_place_to_go(page):
+    page.locator(".more > summary").click()
+    findings = page.locator(".finding").all()
+    assert len(findings) >= 6
+    for finding in findings:
+        link = finding.locator("a").first
+        link.click()
+        assert page.evaluate("document.querySelector('#tree .selected').node.id") == int(
+            link.get_attribute("data-node")
+        )
+
+
+def test_flame_graph_zooms_in_and_out(page):
+    before = share_of_flame(page, "Fp32Dense_0")
+    assert before == pytest.approx(44.3 / 276, abs=0.01)
+    flame_box(page, "Fp32Dense_0").click()
+    assert share_of_flame(page, "Fp32Dense_0") > 0.99
+    page.locator("#flame .above").first.click()
+    assert share_of_flame(page, "Fp32Dense_0") == pytest.approx(before, abs=0.001)
+
+
+def test_search_keeps_the_matches_and_their_callers(page):
+    page.fill("#search", "tensordense")
+    assert page.inner_text("#matches") == "1 match, 23.3 ms of device time"
+    tree = page.inner_text("#tree")
+    assert "TensorDense_0" in tree and "train_step" in tree and "Streamer_0" not in tree
+    assert page.locator("#flame .match").count() == 1
+    page.fill("#search", "no such name")
+    assert page.inner_text("#matches").startswith("0 matches")
+
+
+def test_library_frames_show_when_asked(page):
+    page.fill("#search", "_call_impl")
+    assert page.locator("#tree .match").count() == 0
+    page.check("#library")
+    assert page.locator("#tree .match").count() > 0
+
+
+def test_timeline_zooms_to_a_dragged_stretch(page):
+    canvas = page.locator("#timeline")
+    canvas.scroll_into_view_if_needed()
+
+    def shown_us():
+        return float(canvas.get_attribute("data-to")) - float(canvas.get_attribute("data-from"))
+
+    whole, box = shown_us(), canvas.bounding_box()
+    assert whole == pytest.approx(338_000, rel=0.02)
+    page.mouse.move(box["x"] + 400, box["y"] + 40)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 515, box["y"] + 40)
+    page.mouse.up()
+    assert shown_us() == pytest.approx(whole / 10, rel=0.1)
+    page.click("#whole")
+    assert shown_us() == whole
+
+
+def test_tables_sort_and_filter(page):
+    table = page.locator("#kernels")
+    table.get_by_role("button", name="Calls").click()
+    assert "898" in table.locator("tbody tr").first.inner_text()
+    table.locator("input").fill("sgemm")
+    assert table.locator("tbody tr").count() == 1
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_theme_follows_the_system_and_the_switch(browser, planted, scheme):
+    def is_dark():
+        return int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0]) < 128
+
+    with visit(browser, planted, color_scheme=scheme) as page:
+        assert is_dark() == (scheme == "dark")
+        page.click("#theme")
+        assert is_dark() == (scheme == "light")
+
+
+def test_names_show_as_typed(browser, tmp_path):
+    report = ww.load(nasty_trace(tmp_path / "<i>.json")).write_html(tmp_path / "report.html")
+    with visit(browser, report) as page:
+        for name in NASTY:
+            for part in ("#flame", "#tree", "#modules", "#functions", "#ops", "#kernels"):
+                assert name in page.inner_text(part)
+        flame_box(page, NASTY[0]).hover()
+        assert NASTY[0] in page.inner_text("#tip")
+        assert page.inner_text("h1").endswith("<i>.json")
+        assert page.locator("img").count() == 0
+
+
+def test_diff_page_shows_names_as_typed(browser, tmp_path):
+    found = ww.diff(nasty_trace(tmp_path / "a.json"), nasty_trace(tmp_path / "b.json", scale=2))
+    with visit(browser, found.write_html(tmp_path / "diff.html")) as page:
+        assert "+100%" in page.inner_text(".tiles")
+        assert all(name in page.inner_text("#kernels") for name in NASTY)
+
+
+def test_report_works_inside_a_notebook_cell(browser, tmp_path):
+    cell = tmp_path / "notebook.html"
+    cell.write_text(f"<meta charset=utf-8>{ww.load(nasty_trace(tmp_path / 'a.json'))._repr_html_()}")
+    with visit(browser, cell) as page:
+        report = page.frame_locator("iframe")
+        report.get_by_role("link", name="Kernels").click()
+        report.locator("#search").fill("[red]")
+        assert report.locator("#matches").inner_text() == "4 matches, 1.00 ms of device time"
+
+
+def test_counters_give_a_roofline_and_source_lines(browser, tmp_path):
+    pytest.importorskip("ncu_report")
+    t = TraceBuilder()
+    t.frame("main", 0, 3000)
+    t.kernel("copy_strided(float const*, float*)", 10, 20, 50, grid=[8192, 1, 1])
+    t.kernel("void fma_bound<2048>(float*)", 20, 100, 545, grid=[8448, 1, 1])
+    profile = ww.load(t.write(tmp_path / "trace.json"), ncu=corpus("recordings/defects/defects.ncu-rep.xz"))
+    with visit(browser, profile.write_html(tmp_path / "report.html")) as page:
+        assert "fma_bound" in page.text_content("#roofline")
+        assert "out[i] = in[i * 32];" in page.inner_text(".diagnoses")
+
+
+def test_trace_without_device_work_is_drawn_by_host_time(browser, tmp_path):
+    t = TraceBuilder()
+    t.frame("main", 0, 1000)
+    t.frame("slow", 100, 750)
+    with visit(browser, ww.load(t.write(tmp_path / "t.json")).write_html(tmp_path / "r.html")) as page:
+        assert share_of_flame(page, "slow") == pytest.approx(0.75, abs=0.01)
+
+
+def test_finding_of_ranks_opens_its_rank(browser, tmp_path):
+    with visit(browser, ww.load(corpus("public/two-ranks")).write_html(tmp_path / "r.html")) as page:
+        assert page.locator("#ranks tbody tr").count() == 2
+        page.locator(".finding", has_text="straggler").locator("a[data-open]").filter(has_text="rank").click()
+        assert page.locator("details.rank[open]").count() == 1
+
+
+def test_trace_past_the_drawing_limits_keeps_its_heaviest_parts(browser, tmp_path, monkeypatch):
+    for limit in ("MOST_NODES", "MOST_DEVICE_BOXES", "MOST_HOST_BOXES"):
+        monkeypatch.setattr(charts, limit, 10)
+    t = TraceBuilder()
+    for index in range(53):
+        t.frame(f"step_{index}", index * 1000, 900)
+        t.kernel(f"kernel_{index}", index * 1000 + 1, index * 1000 + 5, 900 if index == 31 else 1)
+    with visit(browser, ww.load(t.write(tmp_path / "t.json")).write_html(tmp_path / "r.html")) as page:
+        assert share_of_flame(page, "kernel_31") == pytest.approx(900 / 952, abs=0.01)
+        assert "lightest nodes" in page.inner_text("main")
