@@ -1,0 +1,38 @@
+"""Runs the examples of the manual, and follows its links."""
+
+import re
+
+import pytest
+
+from tests.support import EXAMPLES, ROOT, run_python
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *EXAMPLES.rglob("*.md")])
+# A block fenced as `python notest` needs a GPU or a file of the reader's.
+RUNNABLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)")
+CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if RUNNABLE.search(page.read_text())], ids=name)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    (tmp_path / "page.py").write_text("\n".join(RUNNABLE.findall(page.read_text())))
+    done = run_python("page.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    for file, anchor in LINK.findall(CODE.sub("", page.read_text())):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
