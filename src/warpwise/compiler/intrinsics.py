@@ -1,4 +1,4 @@
-"""The one table of operations. The front end types calls by it, dialects spell it, and the manual lists it."""
+"""The one table of operations: the front end types by it, dialects spell it and the manual lists it."""
 
 from typing import Literal, NamedTuple
 

@@ -56,7 +56,7 @@ class Position:
 
 @dataclass(frozen=True)
 class Op:
-    """An operation of `intrinsics.INTRINSICS`. `and`, `or` and `select` read only the operands they need."""
+    """An operation of `intrinsics.INTRINSICS`. `and` and `or` stop early; `select` need not."""
 
     name: str
     args: tuple[Expr, ...]
@@ -257,6 +257,10 @@ def parts(expression: Expr) -> Iterator[Expr]:
             yield from parts(operand)
     elif isinstance(expression, Load):
         yield from parts(expression.index)
+
+
+def has_load(expression: Expr) -> bool:
+    return any(isinstance(part, Load) for part in parts(expression))
 
 
 def transform(expression: Expr, change: Callable[[Expr], Expr]) -> Expr:

@@ -47,7 +47,7 @@ def part_of(dtype: DType) -> DType:
 
 @dataclass(frozen=True)
 class Numbers:
-    """The widest numbers of a device. Indices and Python numbers get them, and no result is wider."""
+    """The widest numbers of a device. Indices and Python numbers get them, and promotion stops at them."""
 
     integer: DType = INT64
     real: DType = FLOAT64
@@ -57,15 +57,14 @@ class Numbers:
             return np.dtype(f"{kind}{self.integer.itemsize}")
         return {"b": BOOL, "f": self.real, "c": np.dtype(f"c{2 * self.real.itemsize}")}[kind]
 
-    def fit(self, dtype: DType) -> DType:
-        """`dtype`, or the widest of its kind if the device lacks it."""
-        widest = self.widest(dtype.kind)
-        return widest if dtype.itemsize > widest.itemsize else dtype
-
     def join(self, first: ScalarType, second: ScalarType) -> ScalarType:
         """The type in which two numbers meet."""
         if first.weak == second.weak:
-            return ScalarType(self.fit(np.promote_types(first.dtype, second.dtype)), first.weak)
+            joined = np.promote_types(first.dtype, second.dtype)
+            widest = self.widest(joined.kind)
+            if joined.itemsize > widest.itemsize and joined not in (first.dtype, second.dtype):
+                joined = widest
+            return ScalarType(joined, first.weak)
         weak, strong = (first.dtype, second.dtype) if first.weak else (second.dtype, first.dtype)
         if _RANK[weak.kind] <= _RANK[strong.kind]:
             return ScalarType(strong)

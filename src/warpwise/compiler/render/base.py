@@ -22,7 +22,8 @@ class RenderedKernel:
     source: str
     entry_point: str
     parameters: tuple[ir.Parameter, ...]  # in the entry point's order; unused ones are left out
-    writes: frozenset[int]  # the `Parameter.argument` of each array that it may change
+    reads: frozenset[int]  # the `Parameter.argument` of each array that it may read
+    writes: frozenset[int]  # and of each that it may change
     shared_bytes: int  # static shared memory of a block
     dynamic_shared: bool  # whether it uses the launch's shared memory too
 
@@ -150,12 +151,15 @@ class Renderer(ABC):
 
 def describe_kernel(kernel: ir.Kernel, source: str, entry_point: str) -> RenderedKernel:
     written = {array.name for array in ir.written_arrays(kernel.body)}
+    read = {part.array.name for part in ir.expressions(kernel.body) if isinstance(part, ir.Load)}
+    read |= {each.array.name for each in ir.walk(kernel.body) if isinstance(each, ir.Atomic)}
     shared = [array for array in ir.arrays(kernel.body) if array.space == "shared"]
     return RenderedKernel(
         kernel.name,
         source,
         entry_point,
         kernel.parameters,
+        reads=frozenset(parameter.argument for parameter in kernel.parameters if parameter.name in read),
         writes=frozenset(parameter.argument for parameter in kernel.parameters if parameter.name in written),
         shared_bytes=sum((array.size or 0) * array.dtype.itemsize for array in shared),
         dynamic_shared=any(array.size is None for array in shared),

@@ -1,0 +1,1 @@
+"""A kernel as loops for the CPU, and those loops as Numba source."""

@@ -1,0 +1,145 @@
+"""What generated Numba source imports: single LLVM instructions that Numba has no words for.
+
+None of them calls into Numba or Python, so compiled code can be kept as a plain object file.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# LLVM knows these as operations of its own, and vectorises those that the CPU has instructions for.
+_IN_LLVM = frozenset(
+    {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "exp", "log", "sin", "cos", "pow"}
+)
+_ORDER = "monotonic"  # as on a GPU, an atomic orders nothing but itself
+
+
+def _unary(emit: Callable[..., Any], result: Any = None) -> Any:
+    """`emit(builder, type, operand)` gives the value."""
+
+    def typer(context: Any, a: Any) -> Any:
+        return (result or a)(a), lambda _, builder, signature, operands: emit(builder, a, *operands)
+
+    return intrinsic(typer)
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    def typer(context: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda _, builder, signature, operands: emit(builder, a, *operands)
+
+    return intrinsic(typer)
+
+
+def _instruction(signed: str, unsigned: str) -> Any:
+    return _binary(lambda builder, kind, a, b: getattr(builder, signed if kind.signed else unsigned)(a, b))
+
+
+def _libm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, kind: Any, *operands: Any) -> Any:
+        symbol = f"llvm.{name}.f{kind.bitwidth}" if name in _IN_LLVM else name + "f" * (kind.bitwidth == 32)
+        signature = llvm.FunctionType(operands[0].type, [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, signature, symbol)
+        return builder.call(function, operands)
+
+    return emit
+
+
+def __getattr__(name: str) -> Any:
+    """The C library's functions, by their names in the table of intrinsics."""
+    from warpwise.compiler.intrinsics import INTRINSICS
+
+    if name not in INTRINSICS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    function = globals()[name] = (_unary if INTRINSICS[name].arity == 1 else _binary)(_libm(name))
+    return function
+
+
+# Numba widens the result of each of these, and takes it that a signed one cannot overflow.
+add = _instruction("add", "add")
+sub = _instruction("sub", "sub")
+mul = _instruction("mul", "mul")
+quotient = _instruction("sdiv", "udiv")
+remainder = _instruction("srem", "urem")
+shl = _instruction("shl", "shl")
+shr = _instruction("ashr", "lshr")
+
+from_half = _unary(
+    lambda builder, _, bits: builder.fpext(builder.bitcast(bits, llvm.HalfType()), llvm.FloatType()),
+    types.float32,
+)
+to_half = _unary(
+    lambda builder, _, value: builder.bitcast(builder.fptrunc(value, llvm.HalfType()), llvm.IntType(16)),
+    types.uint16,
+)
+
+
+@intrinsic
+def convert(context: Any, value: Any, to: Any) -> Any:
+    """A float as an integer. Out of range it is some integer, where LLVM's own would be undefined."""
+
+    def emit(target: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        result = target.get_value_type(to.instance_type)
+        name = f"llvm.fpto{'s' if to.instance_type.signed else 'u'}i.sat.i{result.width}.f{value.bitwidth}"
+        function = cgutils.get_or_insert_function(
+            builder.module, llvm.FunctionType(result, [operands[0].type]), name
+        )
+        return builder.call(function, operands[:1])
+
+    return to.instance_type(value, to), emit
+
+
+@intrinsic
+def select(context: Any, condition: Any, a: Any, b: Any) -> Any:
+    return a(types.boolean, a, a), lambda _, builder, signature, operands: builder.select(*operands)
+
+
+@intrinsic(prefer_literal=True)
+def stack(context: Any, element: Any, count: Any) -> Any:
+    """Zeroed memory of the call's own, which LLVM knows that no argument points into."""
+
+    def emit(target: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        kind = element.instance_type
+        pointer = cgutils.alloca_once(builder, target.get_value_type(kind), count.literal_value)
+        cgutils.memset(builder, pointer, cgutils.intp_t(count.literal_value * kind.bitwidth // 8), 0)
+        return pointer
+
+    return types.CPointer(element.instance_type)(element, count), emit
+
+
+def _update(signed: str, unsigned: str, real: str) -> Any:
+    def typer(context: Any, array: Any, index: Any, value: Any) -> Any:
+        kind = array.dtype
+        name = real if isinstance(kind, types.Float) else signed if kind.signed else unsigned
+
+        def emit(_: Any, builder: Any, signature: Any, operands: Any) -> Any:
+            return builder.atomic_rmw(name, builder.gep(operands[0], [operands[1]]), operands[2], _ORDER)
+
+        return kind(array, types.int64, kind), emit
+
+    return intrinsic(typer)
+
+
+atomic_add = _update("add", "add", "fadd")
+atomic_min = _update("min", "umin", "fmin")
+atomic_max = _update("max", "umax", "fmax")
+atomic_exch = _update("xchg", "xchg", "xchg")
+atomic_and = _update("and", "and", "")
+atomic_or = _update("or", "or", "")
+atomic_xor = _update("xor", "xor", "")
+
+
+@intrinsic
+def atomic_cas(context: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    kind = array.dtype
+
+    def emit(_: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        bits = llvm.IntType(kind.bitwidth)
+        address = builder.bitcast(builder.gep(operands[0], [operands[1]]), bits.as_pointer())
+        outcome = builder.cmpxchg(address, *(builder.bitcast(each, bits) for each in operands[2:]), _ORDER)
+        return builder.bitcast(builder.extract_value(outcome, 0), operands[2].type)
+
+    return kind(array, types.int64, kind, kind), emit

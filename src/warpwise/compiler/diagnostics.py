@@ -1,0 +1,29 @@
+"""Errors that point into the Python source."""
+
+from warpwise.compiler.ir import Place
+from warpwise.errors import KernelError
+
+
+class Unsupported(Exception):
+    """Raised where the cause is known and the place is not. The translator turns it into a KernelError."""
+
+
+class NeverSupported(Unsupported):
+    """A cause that no other types of arguments would remove."""
+
+
+class LanguageError(KernelError):
+    """A kernel that cannot be compiled for arguments of any type."""
+
+
+def error_for(cause: Unsupported, place: Place | None) -> KernelError:
+    return error_at(place, str(cause), LanguageError if isinstance(cause, NeverSupported) else KernelError)
+
+
+def error_at(place: Place | None, message: str, kind: type[KernelError] = KernelError) -> KernelError:
+    if place is None:
+        return kind(message)
+    text = place.text.strip()
+    indent = len(place.text) - len(place.text.lstrip())
+    caret = " " * (place.column - indent) + "^"
+    return kind(f"{place.file}:{place.line}: {message}\n    {text}\n    {caret}")

@@ -1,0 +1,240 @@
+"""Views of arrays and tuples: making them, indexing them, and reading and writing their elements."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.compiler import ir, library
+from warpwise.compiler.diagnostics import Unsupported
+from warpwise.compiler.frontend.arithmetic import add, apply, cast_to, multiply, truth
+from warpwise.compiler.frontend.builder import Builder
+from warpwise.compiler.frontend.values import (
+    NONE,
+    Complex,
+    Number,
+    Scalar,
+    Slice,
+    Static,
+    Value,
+    View,
+    describe,
+    is_none,
+    known,
+    number,
+    scalar,
+)
+from warpwise.compiler.frontend.variables import choose
+from warpwise.compiler.types import SUPPORTED, DType, part_of
+
+CONSTANT_BYTES = 64 << 10
+LOCAL_BYTES = 64 << 10
+_WHOLE = Slice(NONE, NONE, NONE)
+
+
+def contiguous(builder: Builder, label: str, array: ir.Array, dtype: DType, shape: Sequence[ir.Expr]) -> View:
+    strides = tuple(size_of(builder, shape[axis + 1 :]) for axis in range(len(shape)))
+    return View(label, array, dtype, builder.index(0), tuple(shape), strides)
+
+
+def size_of(builder: Builder, shape: Sequence[ir.Expr]) -> ir.Expr:
+    one: ir.Expr = builder.index(1)
+    return functools.reduce(multiply, shape, one)
+
+
+def allocate(builder: Builder, space: Literal["shared", "local"], shape: Value, dtype: DType) -> View:
+    extents = [known(extent) for extent in (shape if isinstance(shape, tuple) else (shape,))]
+    part = part_of(dtype)
+    if space == "shared" and extents == [0]:
+        array = ir.Array(f"ww_dynamic_{part.name}", part, "shared")
+        length = apply(builder, "floordiv", Number(builder.shared_bytes), builder.literal(dtype.itemsize))
+        return contiguous(builder, "shared.array", array, dtype, [number(length).expr])
+    sizes = [extent for extent in extents if isinstance(extent, int) and extent > 0]
+    if not sizes or len(sizes) != len(extents):
+        advice = "; shared.array(0, dtype) takes its size from the launch" if space == "shared" else ""
+        raise Unsupported(
+            f"the shape of a {space} array must be positive integers known at compile time{advice}"
+        )
+    nbytes = math.prod(sizes) * dtype.itemsize
+    if space == "local" and nbytes > LOCAL_BYTES:
+        raise Unsupported(f"a local array holds {LOCAL_BYTES:,} bytes at most, not {nbytes:,}: pass a buffer")
+    array = ir.Array(builder.name(space, "a"), part, space, nbytes // part.itemsize)
+    return contiguous(builder, f"{space}.array", array, dtype, [*map(builder.index, sizes)])
+
+
+def constant(builder: Builder, label: str, values: NDArray[Any]) -> View:
+    dtype = values.dtype.newbyteorder("=")
+    if dtype not in SUPPORTED or not 0 < values.nbytes <= CONSTANT_BYTES:
+        raise Unsupported(
+            f"`{label}` is an array of {values.nbytes:,} bytes of {dtype}, and a constant holds 1 to "
+            f"{CONSTANT_BYTES:,} bytes of numbers: pass it as an argument"
+        )
+    flat = np.ascontiguousarray(values, dtype).reshape(-1).view(part_of(dtype))
+    key = (flat.dtype, flat.tobytes())
+    if key not in builder.arrays:
+        builder.arrays[key] = ir.Array(
+            builder.name(label, "a"), flat.dtype, "constant", flat.size, (*flat.tolist(),)
+        )
+    return contiguous(builder, label, builder.arrays[key], dtype, [*map(builder.index, values.shape)])
+
+
+def subscript(builder: Builder, view: View, index: Value) -> View:
+    """The part of `view` that `index` selects; an element is a view of no dimensions."""
+    items = _indices(view, index)
+    positions = {
+        axis: builder.atom(builder.integer(item, "an index"))
+        for axis, item in enumerate(items)
+        if not isinstance(item, Slice)
+    }
+    if builder.check:
+        _check_bounds(builder, view.label, positions, view.shape)
+    offset, shape, strides = view.offset, [], []
+    for axis, (item, extent, stride) in enumerate(zip(items, view.shape, view.strides, strict=True)):
+        if isinstance(item, Slice):
+            first, length, step = _slice(builder, item, extent)
+            shape.append(length)
+            strides.append(multiply(stride, step))
+        else:
+            first = _wrapped(positions[axis], extent)
+        offset = add(offset, multiply(first, stride))
+    return replace(view, offset=offset, shape=tuple(shape), strides=tuple(strides))
+
+
+def _indices(view: View, index: Value) -> list[Value]:
+    items = list(index) if isinstance(index, tuple) else [index]
+    dots = next((n for n, item in enumerate(items) if isinstance(item, Static) and item.value is ...), None)
+    if dots is not None:
+        items[dots : dots + 1] = [_WHOLE] * (len(view.shape) - len(items) + 1)
+    if len(items) > len(view.shape):
+        raise Unsupported(f"{describe(view)} cannot take {len(items)} indices")
+    return items + [_WHOLE] * (len(view.shape) - len(items))
+
+
+def _slice(builder: Builder, given: Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
+    if all(map(is_none, (given.start, given.stop, given.step))):
+        return builder.index(0), extent, builder.index(1)
+    start, stop = (
+        end if is_none(end) else Number(builder.integer(end, "a slice")) for end in (given.start, given.stop)
+    )
+    step = builder.index(1) if is_none(given.step) else builder.atom(builder.integer(given.step, "a slice"))
+    bounds = builder.library(library.slice_bounds, start, stop, Number(step), Number(extent))
+    assert isinstance(bounds, tuple)
+    return builder.integer(bounds[0], "a slice"), builder.integer(bounds[1], "a slice"), step
+
+
+def _wrapped(position: ir.Expr, extent: ir.Expr) -> ir.Expr:
+    if not isinstance(position, ir.Const):
+        return ir.Op("wrap", (position, extent), position.dtype)
+    return add(position, extent) if position.value < 0 else position
+
+
+def _check_bounds(
+    builder: Builder, label: str, positions: dict[int, ir.Expr], shape: Sequence[ir.Expr]
+) -> None:
+    inside = []
+    for axis, position in positions.items():
+        extent = Number(shape[axis])
+        inside.append(truth(builder, apply(builder, "ge", Number(position), apply(builder, "neg", extent))))
+        inside.append(truth(builder, apply(builder, "lt", Number(position), extent)))
+    index = ", ".join("{}" if axis in positions else ":" for axis in range(len(shape)))
+    extents = ", ".join("{}" for _ in shape) + "," * (len(shape) == 1)
+    message = f"{label}[{index}] is out of bounds: `{label}` has shape ({extents})"
+    fault = ir.Fault(message, (*positions.values(), *shape), place=builder.place)
+    builder.emit(ir.If, ir.negation(ir.conjunction(*inside)), (fault,))
+
+
+def _addresses(builder: Builder, element: View) -> list[ir.Expr]:
+    if element.dtype.kind != "c":
+        return [element.offset]
+    real = builder.atom(multiply(element.offset, builder.index(2)))
+    return [real, add(real, builder.index(1))]
+
+
+def read(builder: Builder, view: View) -> Value:
+    """The element, if the view is one."""
+    if view.shape:
+        return view
+    parts = [Number(ir.Load(view.array, address)) for address in _addresses(builder, view)]
+    return Complex(*parts) if len(parts) == 2 else parts[0]
+
+
+def require_writable(view: View) -> None:
+    if view.array.space == "constant":
+        raise Unsupported(
+            f"`{view.label}` is a constant from outside the kernel: pass it as an argument to change it"
+        )
+
+
+def write(builder: Builder, view: View, value: Value) -> None:
+    """Sets an element, or every element of a larger view, to a number."""
+    require_writable(view)
+    if view.shape:
+        filler = scalar(builder.loaded(scalar(value)))
+        counter = builder.variable("k", builder.numbers.integer)
+        with builder.into([]) as body:
+            write(builder, subscript(builder, view, Number(counter)), filler)
+        builder.emit(ir.For, counter, builder.index(0), view.shape[0], builder.index(1), tuple(body))
+        return
+    stored: Scalar = cast_to(builder, value, view.dtype)
+    parts = (
+        [stored.expr]
+        if isinstance(stored, Number)
+        else [*map(builder.atom, (stored.real.expr, stored.imag.expr))]
+    )
+    for address, part in zip(_addresses(builder, view), parts, strict=True):
+        builder.emit(ir.Store, view.array, address, part)
+
+
+def reshape(builder: Builder, view: View, shape: Sequence[Value]) -> View:
+    if view.strides != contiguous(builder, view.label, view.array, view.dtype, view.shape).strides:
+        raise Unsupported(f"only a contiguous array can be reshaped, and `{view.label}` may not be one")
+    given = [None if known(extent) == -1 else builder.integer(extent, "an extent") for extent in shape]
+    size, rest = size_of(builder, view.shape), size_of(builder, [*filter(None, given)])
+    if None in given:
+        inferred = number(apply(builder, "floordiv", Number(size), Number(rest))).expr
+    elif builder.check:
+        fault = ir.Fault(
+            f"`{view.label}` has {{}} elements, and is reshaped to {{}}", (size, rest), place=builder.place
+        )
+        builder.emit(ir.If, truth(builder, apply(builder, "gt", Number(rest), Number(size))), (fault,))
+    extents = [extent or inferred for extent in given]
+    return replace(contiguous(builder, view.label, view.array, view.dtype, extents), offset=view.offset)
+
+
+def item_of(builder: Builder, items: tuple[Value, ...], index: Value) -> Value:
+    """Indexes a tuple."""
+    if isinstance(index, Slice):
+        ends = (index.start, index.stop, index.step)
+        if known(index.step) == 0 or not all(is_none(end) or isinstance(known(end), int) for end in ends):
+            raise Unsupported("a tuple can be sliced only by integers that are known at compile time")
+        return items[slice(*map(known, ends))]
+    position = builder.atom(builder.integer(index, "an index"))
+    if not items or (isinstance(position, ir.Const) and not -len(items) <= position.value < len(items)):
+        raise Unsupported(f"this index is out of range for {describe(items)}")
+    if isinstance(position, ir.Const):
+        return items[int(position.value)]
+    if len(items) > 4 and all(known(item) is not None for item in items):
+        numbers = [number(item) for item in items]
+        joined = builder.join(numbers)
+        table = constant(builder, "tuple", np.array([*map(known, numbers)], joined.dtype))
+        return Number(number(read(builder, subscript(builder, table, Number(position)))).expr, joined.weak)
+    length = builder.index(len(items))
+    if builder.check:
+        _check_bounds(builder, "tuple", {0: position}, [length])
+    return _search(builder, items, Number(builder.atom(_wrapped(position, length))), 0)
+
+
+def _search(builder: Builder, items: tuple[Value, ...], position: Number, first: int) -> Value:
+    if len(items) == 1:
+        return items[0]
+    half = len(items) // 2
+    return choose(
+        builder,
+        truth(builder, apply(builder, "lt", position, builder.literal(first + half))),
+        lambda: _search(builder, items[:half], position, first),
+        lambda: _search(builder, items[half:], position, first + half),
+    )

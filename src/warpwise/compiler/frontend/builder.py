@@ -1,0 +1,151 @@
+"""Collects the statements of one translation, and makes its variables, constants and conversions."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from warpwise.compiler import ir
+from warpwise.compiler.diagnostics import Unsupported
+from warpwise.compiler.frontend.values import Complex, Number, Scalar, Value, number, with_expressions
+from warpwise.compiler.render.base import identifier
+from warpwise.compiler.types import BOOL, FLOAT16, FLOAT32, INT64, DType, Numbers, ScalarType, part_of
+
+MOST_STATEMENTS = 100_000
+
+
+class Builder:
+    def __init__(self, numbers: Numbers, check: bool, inline: Callable[..., Value]) -> None:
+        self.numbers = numbers
+        self.check = check
+        self.place: ir.Place | None = None
+        self.body: list[ir.Statement] = []
+        self.fixed: set[ir.Var] = set()  # parameters, which nothing assigns
+        self.shared_bytes = ir.Var("ww_shared_bytes", numbers.integer)
+        self.arrays: dict[Hashable, ir.Array] = {}
+        self._inline = inline
+        self._taken: Counter[str] = Counter()
+        self._statements = 0
+
+    def name(self, hint: str, prefix: str = "v") -> str:
+        stem = identifier(hint) or "x"
+        self._taken[stem] += 1
+        return f"{prefix}{self._taken[stem] if self._taken[stem] > 1 else ''}_{stem}"
+
+    def variable(self, hint: str, dtype: DType) -> ir.Var:
+        return ir.Var(self.name(hint), dtype)
+
+    def emit(self, kind: Callable[..., ir.Statement], *fields: Any) -> None:
+        self._statements += 1
+        if self._statements > MOST_STATEMENTS:
+            raise Unsupported(f"with its helpers inlined, the kernel has over {MOST_STATEMENTS:,} statements")
+        self.body.append(kind(*fields, place=self.place))
+
+    @contextmanager
+    def into(self, body: list[ir.Statement]) -> Iterator[list[ir.Statement]]:
+        """Sends statements to `body` for a while."""
+        outer, place, self.body = self.body, self.place, body
+        try:
+            yield body
+        finally:
+            self.body, self.place = outer, place
+
+    def library(self, function: Callable[..., Any], *arguments: Value) -> Value:
+        """Inlines a function of `compiler.library`."""
+        return self._inline(function, arguments)
+
+    def temporary(self, expression: ir.Expr) -> ir.Var:
+        variable = self.variable("t", expression.dtype)
+        self.emit(ir.Assign, variable, expression)
+        return variable
+
+    def atom(self, expression: ir.Expr) -> ir.Expr:
+        """The same value, cheap to repeat within one statement."""
+        return self.temporary(expression) if isinstance(expression, ir.Op | ir.Load) else expression
+
+    def snapshot(self, expression: ir.Expr) -> ir.Expr:
+        """The same value, whatever is assigned or stored later."""
+        changing = (part for part in ir.parts(expression) if isinstance(part, ir.Var | ir.Load))
+        return expression if all(part in self.fixed for part in changing) else self.temporary(expression)
+
+    def loaded(self, value: Value) -> Value:
+        """The same value, whatever is stored later."""
+        return with_expressions(value, lambda part: self.temporary(part) if ir.has_load(part) else part)
+
+    def index(self, value: int) -> ir.Const:
+        return ir.Const(value, self.numbers.integer)
+
+    def integer(self, value: Value, purpose: str) -> ir.Expr:
+        given = number(value)
+        if given.expr.dtype.kind == "f":
+            raise Unsupported(
+                f"{purpose} must be an integer, not {given.expr.dtype.name}: divide with // or convert with int()"
+            )
+        if isinstance(given.expr, ir.Const) and not _fits(given.expr.value, self.numbers.integer):
+            raise Unsupported(f"{purpose} of {given.expr.value} does not fit in {self.numbers.integer.name}")
+        return self.cast(given, self.numbers.integer)
+
+    def literal(self, value: bool | int | float | complex) -> Scalar:
+        if isinstance(value, bool):
+            return Number(ir.Const(value, BOOL))
+        if isinstance(value, complex):
+            return Complex(number(self.literal(value.real)), number(self.literal(value.imag)))
+        dtype = self.numbers.integer if isinstance(value, int) else self.numbers.real
+        return Number(ir.Const(value, dtype), weak=True)
+
+    def join(self, values: Sequence[Scalar], start: ScalarType | None = None) -> ScalarType:
+        """The type in which values meet. It widens for a Python integer on which NumPy would overflow."""
+        joined = start or values[0].type
+        for value in values:
+            joined = self.numbers.join(joined, value.type)
+        for value in values:
+            held = value.expr if isinstance(value, Number) and value.weak else None
+            if (
+                isinstance(held, ir.Const)
+                and joined.dtype.kind in "iu"
+                and not _fits(held.value, joined.dtype)
+            ):
+                wider = (self.numbers.integer, INT64, np.dtype("uint64"))
+                fitting = next((dtype for dtype in wider if _fits(held.value, dtype)), None)
+                if fitting is None:
+                    raise Unsupported(f"{held.value} does not fit in 64 bits: write it as a float")
+                joined = ScalarType(fitting, joined.weak)
+        return joined
+
+    def convert(self, value: Scalar, to: ScalarType) -> Scalar:
+        if to.dtype.kind != "c":
+            return Number(self.cast(number(value), to.dtype), to.weak)
+        real, imag = (value.real, value.imag) if isinstance(value, Complex) else (value, Number(ir.FALSE))
+        part = part_of(to.dtype)
+        return Complex(Number(self.cast(real, part), to.weak), Number(self.cast(imag, part), to.weak))
+
+    def cast(self, value: Number, dtype: DType) -> ir.Expr:
+        expression, given = value.expr, value.expr.dtype
+        if isinstance(expression, ir.Const):
+            return _constant(expression.value, dtype)
+        if given == dtype:
+            return expression
+        if FLOAT16 in (given, dtype) and FLOAT32 not in (given, dtype):
+            return self.cast(Number(self.cast(value, FLOAT32)), dtype)
+        if dtype == BOOL:
+            return ir.Op("ne", (expression, _constant(0, given)), BOOL)
+        if given.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+            expression = ir.Op("cast", (expression,), self.numbers.integer)  # so that it wraps
+        return ir.Op("cast", (expression,), dtype)
+
+
+def _fits(value: float, dtype: DType) -> bool:
+    return bool(np.iinfo(dtype).min <= value <= np.iinfo(dtype).max)
+
+
+def _constant(value: float, dtype: DType) -> ir.Const:
+    try:
+        if dtype.kind in "iu":
+            lowest = int(np.iinfo(dtype).min)
+            return ir.Const((int(value) - lowest) % (1 << 8 * dtype.itemsize) + lowest, dtype)
+        with np.errstate(over="ignore"):
+            return ir.Const(dtype.type(value).item(), dtype)
+    except (OverflowError, ValueError):
+        raise Unsupported(f"this constant cannot be converted to {dtype.name}") from None

@@ -1,0 +1,270 @@
+"""The functions that the language has built in: Python's, `math`'s, NumPy's and those of `warpwise.lang`."""
+
+import cmath
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from warpwise import lang
+from warpwise.compiler import ir, library
+from warpwise.compiler.diagnostics import Unsupported
+from warpwise.compiler.frontend import arrays
+from warpwise.compiler.frontend.arithmetic import add, apply, cast_to, multiply, resolve, truth
+from warpwise.compiler.frontend.builder import Builder
+from warpwise.compiler.frontend.captures import dtype_of
+from warpwise.compiler.frontend.values import (
+    NONE,
+    Complex,
+    Items,
+    Method,
+    Number,
+    Range,
+    Static,
+    Value,
+    View,
+    describe,
+    known,
+    number,
+    scalar,
+    with_expressions,
+)
+from warpwise.compiler.frontend.variables import choose
+from warpwise.compiler.intrinsics import INTRINSICS, Intrinsic
+from warpwise.compiler.types import DType, ScalarType
+
+Handler = Callable[..., Value]
+
+
+def call(builder: Builder, callee: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value | None:
+    """None if `callee` is not built in."""
+    handler = _handler(builder, callee)
+    if handler is None:
+        return None
+    try:
+        inspect.signature(handler).bind(builder, *arguments, **keywords)
+    except TypeError as error:
+        raise Unsupported(f"this call does not fit the kernel language: {error}") from None
+    return handler(builder, *arguments, **keywords)
+
+
+def _handler(builder: Builder, callee: Any) -> Handler | None:
+    if isinstance(callee, Method):
+        return lambda builder, *arguments: _method(builder, callee, *arguments)
+    if isinstance(callee, Intrinsic):
+        return lambda builder, *arguments: apply(builder, callee.name, *arguments)
+    if id(callee) in _HANDLERS:
+        return _HANDLERS[id(callee)]
+    dtype = None if isinstance(callee, str) else dtype_of(builder, callee)
+    return None if dtype is None else lambda builder, value: cast_to(builder, value, dtype)
+
+
+def _intrinsic(row: Intrinsic, spelling: str) -> Handler:
+    def handler(builder: Builder, *arguments: Value) -> Value:
+        if len(arguments) != row.arity:
+            raise Unsupported(f"in a kernel {spelling} takes {row.arity} argument(s), not {len(arguments)}")
+        result = apply(builder, row.name, *arguments)
+        if row.rule == "whole" and not spelling.startswith("numpy") and result.type.dtype.kind == "f":
+            return builder.convert(result, ScalarType(builder.numbers.integer, weak=True))
+        return result
+
+    return handler
+
+
+def _extreme(name: str) -> Handler:
+    def handler(builder: Builder, first: Value, *others: Value) -> Value:
+        items = (first, *others) if others else first
+        if not isinstance(items, tuple) or not items:
+            raise Unsupported(f"min and max take numbers or a tuple, not {describe(items)}: write a loop")
+        return functools.reduce(lambda best, item: apply(builder, name, best, item), items)
+
+    return handler
+
+
+def _round(builder: Builder, number: Value, ndigits: Value | None = None) -> Value:
+    if ndigits is None:
+        return _intrinsic(INTRINSICS["rint"], "round")(builder, number)
+    digits = known(ndigits)
+    if not isinstance(digits, int) or scalar(number).type.dtype.kind != "f":
+        raise Unsupported("round(x, digits) needs a float, and digits that are known at compile time")
+    scale = builder.literal(10.0 ** abs(digits))
+    there, back = ("mul", "div") if digits >= 0 else ("div", "mul")
+    return apply(builder, back, apply(builder, "rint", apply(builder, there, number, scale)), scale)
+
+
+def _log(builder: Builder, x: Value, base: Value | None = None) -> Value:
+    natural = apply(builder, "log", x)
+    return natural if base is None else apply(builder, "div", natural, apply(builder, "log", base))
+
+
+def _divmod(builder: Builder, a: Value, b: Value) -> Value:
+    a, b = (with_expressions(value, builder.atom) for value in (a, b))
+    return apply(builder, "floordiv", a, b), apply(builder, "mod", a, b)
+
+
+def _where(builder: Builder, condition: Value, x: Value, y: Value) -> Value:
+    return choose(builder, truth(builder, condition), lambda: x, lambda: y)
+
+
+def _complex(builder: Builder, real: Value, imag: Value | None = None) -> Value:
+    if isinstance(real, Complex) and imag is None:
+        return real
+    parts = [number(real), number(imag or builder.literal(0))]
+    joined = builder.join([*parts, builder.literal(0j)])
+    real_part, imag_part = (builder.convert(part, joined) for part in parts)
+    assert isinstance(real_part, Complex) and isinstance(imag_part, Complex)
+    return Complex(real_part.real, imag_part.real)
+
+
+def _method(builder: Builder, method: Method, *arguments: Value) -> Value:
+    if not isinstance(method.owner, View):
+        return builder.library(library.conjugate, method.owner)
+    shape = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple) else arguments
+    return arrays.reshape(builder, method.owner, shape if method.name == "reshape" else [builder.literal(-1)])
+
+
+def _range(builder: Builder, first: Value, stop: Value | None = None, step: Value | None = None, /) -> Value:
+    start, stop = (builder.literal(0), first) if stop is None else (first, stop)
+    if step is not None and known(step) == 0:
+        raise Unsupported("the step of a range must not be zero")
+    bounds = (start, stop, builder.literal(1) if step is None else step)
+    return Range(*(builder.snapshot(builder.integer(bound, "a bound of range()")) for bound in bounds))
+
+
+def items_of(builder: Builder, value: Value) -> Items:
+    """Anything that a `for` can run over."""
+    held = with_expressions(value, builder.snapshot)
+    match held:
+        case Items():
+            return held
+        case Range(start, stop, step):
+            length = builder.library(library.range_length, Number(start), Number(stop), Number(step))
+            return Items(builder.integer(length, "a length"), lambda k: Number(add(start, multiply(k, step))))
+        case View(shape=(length, *_)):
+            return Items(length, lambda k: arrays.read(builder, arrays.subscript(builder, held, Number(k))))
+        case tuple():
+            return Items(builder.index(len(held)), lambda k: arrays.item_of(builder, held, Number(k)))
+    raise Unsupported(f"a range, an array or a tuple is needed here, not {describe(value)}")
+
+
+def _len(builder: Builder, value: Value) -> Value:
+    return Number(items_of(builder, value).length, weak=isinstance(value, tuple))
+
+
+def _enumerate(builder: Builder, iterable: Value, start: Value | None = None) -> Value:
+    items = items_of(builder, iterable)
+    first = builder.snapshot(builder.integer(start or builder.literal(0), "the start"))
+    return Items(items.length, lambda k: (Number(add(first, k)), items.item(k)))
+
+
+def _zip(builder: Builder, first: Value, *others: Value) -> Value:
+    columns = [items_of(builder, iterable) for iterable in (first, *others)]
+    length = _extreme("smaller")(builder, tuple(Number(column.length) for column in columns))
+    return Items(number(length).expr, lambda k: tuple(column.item(k) for column in columns))
+
+
+def _reversed(builder: Builder, iterable: Value) -> Value:
+    items = items_of(builder, iterable)
+    last = add(items.length, builder.index(-1))
+    return Items(items.length, lambda k: items.item(ir.Op("sub", (last, k), k.dtype)))
+
+
+def _per_axis(builder: Builder, ndim: Value, along: Callable[[int], ir.Expr]) -> Value:
+    count = known(ndim)
+    if count not in (1, 2, 3):
+        raise Unsupported("the number of dimensions must be the constant 1, 2 or 3")
+    axes = tuple(Number(along(axis)) for axis in range(int(count)))
+    return axes[0] if count == 1 else axes
+
+
+def _grid(builder: Builder, ndim: Value) -> Value:
+    return _per_axis(builder, ndim, lambda axis: ir.Position("global_idx", axis, builder.numbers.integer))
+
+
+def _gridsize(builder: Builder, ndim: Value) -> Value:
+    def along(axis: int) -> ir.Expr:
+        index = builder.numbers.integer
+        return multiply(ir.Position("block_dim", axis, index), ir.Position("grid_dim", axis, index))
+
+    return _per_axis(builder, ndim, along)
+
+
+def _syncthreads(builder: Builder) -> Value:
+    builder.emit(ir.Barrier)
+    return NONE
+
+
+def _element_type(builder: Builder, value: Value) -> DType:
+    dtype = dtype_of(builder, value.value) if isinstance(value, Static) else None
+    if dtype is None:
+        raise Unsupported(f"an element type such as np.float32 or a.dtype is needed, not {describe(value)}")
+    return dtype
+
+
+def _allocator(space: Any) -> Handler:
+    def handler(builder: Builder, shape: Value, dtype: Value, alignment: Value = NONE) -> Value:
+        return arrays.allocate(builder, space, shape, _element_type(builder, dtype))
+
+    return handler
+
+
+def _atomic(builder: Builder, name: str, array: Value, index: Value, *values: Value) -> Value:
+    if not isinstance(array, View):
+        raise Unsupported(f"an atomic operation takes an array first, not {describe(array)}")
+    arrays.require_writable(array)
+    element = arrays.subscript(builder, array, index)
+    dtype, kinds = array.dtype, "iu" if name in ("and", "or", "xor") else "iuf"
+    if element.shape:
+        raise Unsupported(f"an atomic operation needs an index for each dimension of {describe(array)}")
+    if dtype.kind not in kinds or dtype.itemsize < 4:
+        allowed = "integers and floats" if "f" in kinds else "integers"
+        raise Unsupported(
+            f"atomic {name} works on {allowed} of 32 and 64 bits, and `{array.label}` is {dtype}"
+        )
+    operands = [cast_to(builder, value, dtype) for value in values]
+    if name == "sub":
+        name, operands = "add", [apply(builder, "neg", *operands)]
+    old = builder.variable("old", dtype)
+    builder.emit(
+        ir.Atomic, name, array.array, element.offset, tuple(number(each).expr for each in operands), old
+    )
+    return Number(old)
+
+
+def _update(name: str) -> Handler:
+    return lambda builder, ary, idx, val: _atomic(builder, name, ary, idx, val)
+
+
+_FUNCTIONS: dict[Any, Handler] = {
+    **{resolve(name): _intrinsic(row, name) for row in INTRINSICS.values() for name in row.spellings},
+    **{getattr(lang.atomic, name): _update(name) for name in ("add", "sub", "min", "max", "exch", "xor")},
+    min: _extreme("smaller"),
+    max: _extreme("larger"),
+    round: _round,
+    resolve("math.log"): _log,
+    cmath.exp: lambda builder, z: apply(builder, "exp", _complex(builder, z)),
+    np.where: _where,
+    divmod: _divmod,
+    complex: _complex,
+    type: lambda builder, value: Static(scalar(value).type.dtype),
+    len: _len,
+    range: _range,
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: _reversed,
+    lang.grid: _grid,
+    lang.gridsize: _gridsize,
+    lang.syncthreads: _syncthreads,
+    lang.shared.array: _allocator("shared"),
+    lang.local.array: _allocator("local"),
+    lang.const.array_like: lambda builder, ary: ary,
+    lang.atomic.and_: _update("and"),
+    lang.atomic.or_: _update("or"),
+    lang.atomic.cas: lambda builder, ary, idx, old, val: _atomic(builder, "cas", ary, idx, old, val),
+    lang.atomic.compare_and_swap: lambda builder, ary, old, val: _atomic(
+        builder, "cas", ary, builder.literal(0), old, val
+    ),
+}
+_HANDLERS = {id(function): handler for function, handler in _FUNCTIONS.items()}  # a callee may not hash

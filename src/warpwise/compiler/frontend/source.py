@@ -1,0 +1,132 @@
+"""From a Python function to its syntax tree, and from text to a function."""
+
+import ast
+import dis
+import functools
+import hashlib
+import linecache
+import sys
+import textwrap
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from warpwise.compiler.diagnostics import NeverSupported, error_at
+from warpwise.compiler.ir import Place
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+class Source(NamedTuple):
+    node: Definition
+    file: str
+    lines: tuple[str, ...]
+
+    def place(self, node: ast.expr | ast.stmt) -> Place:
+        text = self.lines[node.lineno - 1].rstrip()
+        column = len(text.encode()[: node.col_offset].decode(errors="ignore"))
+        return Place(self.file, node.lineno, column, text)
+
+
+def source_of(function: FunctionType) -> Source:
+    return _source_of(function.__code__, function.__code__.co_filename, function.__globals__.get("__name__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _source_of(code: CodeType, file: str, module: str | None) -> Source:
+    """Code objects of two files can be equal, so the file is part of the key."""
+    lines = _read(file, module)
+    if not lines:
+        raise NeverSupported(
+            f"Python has no source for {code.co_name}, which was defined in {file}: put it in a file or a "
+            "notebook cell, or pass its text, as in gpu_kernel(text) or PortableKernelSource(name, text)"
+        )
+    node = _find(code, lines)
+    if node is None:  # the file may have been edited and reloaded since Python last read it for us
+        linecache.checkcache(file)
+        lines = _read(file, module)
+        node = _find(code, lines)
+    if node is None:
+        raise NeverSupported(
+            f"{file} does not hold {code.co_name} as Python loaded it: if the file has changed, reload it"
+        )
+    return Source(node, file, lines)
+
+
+def _read(file: str, module: str | None) -> tuple[str, ...]:
+    loaded = sys.modules.get(module or "")
+    return tuple(linecache.getlines(file, vars(loaded) if getattr(loaded, "__file__", "") == file else None))
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(lines: tuple[str, ...]) -> tuple[list[Definition], list[CodeType]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python has given them once already
+            tree = ast.parse("".join(lines))
+            code = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return [], []
+    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_nested(code))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)
+
+
+def _find(code: CodeType, lines: tuple[str, ...]) -> Definition | None:
+    definitions, codes = _parse(lines)
+    found = [node for node in definitions if _is_definition_of(code, node)]
+    if not found:
+        return None
+    node = max(found, key=lambda node: (node.lineno, node.col_offset))  # the innermost of nested lambdas
+    twins = (other for other in codes if other.co_firstlineno == code.co_firstlineno)
+    rewritten = any(name.startswith("@py") for name in code.co_varnames)  # pytest does this to asserts
+    return node if rewritten or _gist(code) in map(_gist, twins) else None
+
+
+def _is_definition_of(code: CodeType, node: Definition) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        first = min(part.lineno for part in (node, *node.decorator_list))
+        return node.name == code.co_name and first == code.co_firstlineno
+    start = (node.body.lineno, node.body.col_offset)
+    end = _end(node.body)
+    spans = [
+        ((line, column), (last_line or 0, last_column))
+        for line, last_line, column, last_column in code.co_positions()
+        if line and column is not None and last_column
+    ]
+    # Some versions of Python place the final `return` on the whole lambda.
+    inside = any(start <= first and last <= end for first, last in spans)
+    whole = all((node.lineno, node.col_offset) <= first and last <= _end(node) for first, last in spans)
+    return code.co_name == "<lambda>" and node.lineno == code.co_firstlineno and inside and whole
+
+
+def _end(node: ast.expr) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
+
+
+def _gist(code: CodeType) -> list[object]:
+    """What an edit would change, and what the way of compiling (a module, a notebook cell) would not."""
+    numbers = [repr(value) for value in code.co_consts if isinstance(value, int | float | complex)]
+    telling = ("BINARY_OP", "COMPARE_OP", "LOAD_SMALL_INT")
+    operations = [step.argval for step in dis.get_instructions(code) if step.opname in telling]
+    return [code.co_names, code.co_varnames, numbers, operations]
+
+
+def run_text(text: str, namespace: dict[str, Any]) -> None:
+    """Runs a kernel's Python text in `namespace`, so that the functions that it defines have a source."""
+    text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    file = f"<kernel text {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
+    lines = [f"{line}\n" for line in text.split("\n")]
+    linecache.cache[file] = (len(text), None, lines, file)
+    try:
+        exec(compile(text, file, "exec", dont_inherit=True), namespace)
+    except SyntaxError as error:
+        place = Place(file, error.lineno or 1, (error.offset or 1) - 1, (error.text or "").rstrip())
+        raise error_at(place, f"{error.msg}: a kernel's text is Python, such as `def name(a): ...`") from None
+    except Exception as error:
+        raise error_at(None, f"the kernel's text raised {type(error).__name__}: {error}") from error

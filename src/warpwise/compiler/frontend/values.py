@@ -1,0 +1,143 @@
+"""What a Python expression stands for while a function is translated. Only `Number` reaches the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from warpwise.compiler import ir
+from warpwise.compiler.diagnostics import Unsupported
+from warpwise.compiler.types import DType, ScalarType
+
+
+@dataclass(frozen=True)
+class Number:
+    """A weak constant holds its Python value, however large or precise, until it is cast."""
+
+    expr: ir.Expr
+    weak: bool = False
+
+    @property
+    def type(self) -> ScalarType:
+        return ScalarType(self.expr.dtype, self.weak)
+
+
+@dataclass(frozen=True)
+class Complex:
+    real: Number
+    imag: Number
+
+    @property
+    def type(self) -> ScalarType:
+        return ScalarType(np.dtype(f"c{2 * self.real.expr.dtype.itemsize}"), self.real.weak)
+
+
+@dataclass(frozen=True)
+class View:
+    """An array, or a part of one. Offset and strides count elements of `dtype`."""
+
+    label: str
+    array: ir.Array
+    dtype: DType
+    offset: ir.Expr
+    shape: tuple[ir.Expr, ...]
+    strides: tuple[ir.Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A Python object that is known at compile time: a module, a function, a type, None."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Method:
+    owner: Value
+    name: str
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True)
+class Range:
+    start: ir.Expr
+    stop: ir.Expr
+    step: ir.Expr
+
+
+@dataclass(frozen=True)
+class Items:
+    """What `enumerate`, `zip` and `reversed` give: a length, and the code for the item at a position."""
+
+    length: ir.Expr
+    item: Callable[[ir.Expr], Value]
+
+
+Scalar: TypeAlias = Number | Complex
+Value: TypeAlias = Number | Complex | View | Static | Method | Slice | Range | Items | tuple["Value", ...]
+
+NONE = Static(None)
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Static) and value.value is None
+
+
+def known(value: Value) -> bool | int | float | None:
+    """The number, if it is a compile-time constant."""
+    return value.expr.value if isinstance(value, Number) and isinstance(value.expr, ir.Const) else None
+
+
+def describe(value: Value) -> str:
+    match value:
+        case Number() | Complex():
+            return f"a number ({value.type.dtype.name})"
+        case View():
+            return f"the {len(value.shape)}-dimensional array `{value.label}`"
+        case tuple():
+            return f"a tuple of {len(value)}"
+        case Static(None):
+            return "None"
+        case Static(held):
+            name = getattr(held, "__name__", None)
+            return f"`{name}`" if isinstance(name, str) else f"an object of type {type(held).__name__}"
+    return {Method: "a method", Slice: "a slice", Range: "a range"}.get(type(value), "an iterator")
+
+
+def scalar(value: Value) -> Scalar:
+    if isinstance(value, Number | Complex):
+        return value
+    advice = ": a kernel works on one element at a time, so index it" if isinstance(value, View) else ""
+    raise Unsupported(f"a number is needed here, not {describe(value)}{advice}")
+
+
+def number(value: Value) -> Number:
+    found = scalar(value)
+    if isinstance(found, Complex):
+        raise Unsupported("a real number is needed here, not a complex one: use .real, .imag or abs()")
+    return found
+
+
+def with_expressions(value: Value, change: Callable[[ir.Expr], ir.Expr]) -> Value:
+    """The same value with `change` applied to each expression that it holds."""
+    match value:
+        case Number(expr, weak):
+            return Number(change(expr), weak)
+        case Complex(real, imag):
+            return Complex(Number(change(real.expr), real.weak), Number(change(imag.expr), imag.weak))
+        case View(label, array, dtype, offset, shape, strides):
+            return View(label, array, dtype, change(offset), (*map(change, shape),), (*map(change, strides),))
+        case Range(start, stop, step):
+            return Range(change(start), change(stop), change(step))
+        case tuple():
+            return tuple(with_expressions(item, change) for item in value)
+    return value

@@ -1,0 +1,142 @@
+"""Variables that are assigned in several places, and values that depend on a condition."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from warpwise.compiler import ir
+from warpwise.compiler.diagnostics import Unsupported
+from warpwise.compiler.frontend.arithmetic import select
+from warpwise.compiler.frontend.builder import Builder
+from warpwise.compiler.frontend.values import (
+    Complex,
+    Number,
+    Scalar,
+    Static,
+    Value,
+    View,
+    describe,
+    with_expressions,
+)
+from warpwise.compiler.types import ScalarType, part_of
+
+
+class Variables:
+    """One pass over a kernel. `types` outlives it: passes repeat until no variable has had to widen."""
+
+    def __init__(self, builder: Builder, types: dict[Hashable, ScalarType]) -> None:
+        self._builder = builder
+        self._types = types
+        self._values: dict[Hashable, Value] = {}
+        self.settled = True
+
+    def get(self, key: Hashable, name: str) -> Value | None:
+        if key not in self._values and key in self._types:  # assigned further down, in a loop
+            self._values[key] = self._declare(name, self._types[key])
+        return self._values.get(key)
+
+    def bind(self, key: Hashable, value: Value) -> None:
+        self._values[key] = value
+
+    def assign(self, key: Hashable, name: str, value: Value) -> Value:
+        """The value must not read what this changes, unless it is a single number."""
+        held = self._values.get(key)
+        if held is not None and not _alike(held, value):
+            raise Unsupported(
+                f"`{name}` is {describe(held)} on one path and {describe(value)} on another: a variable keeps "
+                "one kind of value, and refers to one array"
+            )
+        if isinstance(value, Number | Complex):
+            return self._assign_scalar(key, name, value)
+        if isinstance(value, tuple):
+            value = tuple(self.assign((key, n), name, item) for n, item in enumerate(value))
+        elif isinstance(value, View):
+            fields = iter(range(2 * len(value.shape) + 1))
+            value = with_expressions(value, lambda part: self._assign_field((key, next(fields)), name, part))
+        elif not isinstance(value, Static):
+            raise Unsupported(
+                f"{describe(value)} cannot be kept in a variable that is assigned more than once"
+            )
+        self._values[key] = value
+        return value
+
+    def _assign_field(self, key: Hashable, name: str, expression: ir.Expr) -> ir.Expr:
+        return _parts(self._assign_scalar(key, name, Number(expression)))[0]
+
+    def _assign_scalar(self, key: Hashable, name: str, value: Scalar) -> Scalar:
+        joined = self._builder.join([value], self._types.get(key))
+        held = self._values.get(key)
+        if not isinstance(held, Number | Complex) or held.type != joined:
+            self.settled &= held is None
+            held = self._values[key] = self._declare(name, joined)
+        self._types[key] = joined
+        for target, part in zip(_parts(held), _parts(self._builder.convert(value, joined)), strict=True):
+            self._builder.emit(ir.Assign, target, part)
+        return held
+
+    def _declare(self, name: str, kind: ScalarType) -> Scalar:
+        def part() -> Number:
+            return Number(self._builder.variable(name, part_of(kind.dtype)), kind.weak)
+
+        return Complex(part(), part()) if kind.dtype.kind == "c" else part()
+
+
+def _parts(value: Scalar) -> list[ir.Expr]:
+    return [value.real.expr, value.imag.expr] if isinstance(value, Complex) else [value.expr]
+
+
+def _alike(first: Value, second: Value) -> bool:
+    match first, second:
+        case ((Number() | Complex()), (Number() | Complex())):
+            return True
+        case tuple(), tuple():
+            return len(first) == len(second)
+        case View(), View():
+            return first.array == second.array and len(first.shape) == len(second.shape)
+        case Static(), Static():
+            return first.value is second.value
+    return False
+
+
+def choose(
+    builder: Builder, condition: ir.Expr, then: Callable[[], Value], other: Callable[[], Value]
+) -> Value:
+    """`then() if condition else other()`. Only the arm that is chosen runs, or reads memory."""
+    if isinstance(condition, ir.Const):
+        return then() if condition.value else other()
+    with builder.into([]) as first_body:
+        first = builder.loaded(then())
+    with builder.into([]) as second_body:
+        second = builder.loaded(other())
+    if not isinstance(first, Number) and not first_body and not second_body:
+        condition = builder.atom(condition)
+
+    def pick(one: ir.Expr, two: ir.Expr) -> ir.Expr:
+        if not branches:
+            return one if one == two else select(condition, one, two)
+        result = builder.variable("t", one.dtype)
+        first_body.append(ir.Assign(result, one, place=builder.place))
+        second_body.append(ir.Assign(result, two, place=builder.place))
+        return result
+
+    branches = bool(first_body or second_body)
+    chosen = _pairwise(builder, first, second, pick)
+    if branches:
+        builder.emit(ir.If, condition, tuple(first_body), tuple(second_body))
+    return chosen
+
+
+def _pairwise(
+    builder: Builder, first: Value, second: Value, pick: Callable[[ir.Expr, ir.Expr], ir.Expr]
+) -> Value:
+    if not _alike(first, second):
+        raise Unsupported(f"a condition cannot choose between {describe(first)} and {describe(second)}")
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return tuple(_pairwise(builder, one, two, pick) for one, two in zip(first, second, strict=True))
+    if isinstance(first, View) and isinstance(second, View):
+        shape, strides = map(pick, first.shape, second.shape), map(pick, first.strides, second.strides)
+        return replace(first, offset=pick(first.offset, second.offset), shape=(*shape,), strides=(*strides,))
+    if isinstance(first, Number | Complex) and isinstance(second, Number | Complex):
+        joined = builder.join([first, second])
+        others = iter(_parts(builder.convert(second, joined)))
+        return with_expressions(builder.convert(first, joined), lambda one: pick(one, next(others)))
+    return first

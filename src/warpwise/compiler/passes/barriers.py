@@ -1,0 +1,249 @@
+"""Lifts barriers out of branches, so that every thread of a block reaches every one.
+
+A branch that holds a barrier becomes a flag for each thread, which guards the statements around the barrier;
+`return` clears a flag for good. A loop that holds one runs on shadow variables (see `uniformity`). Where those
+cannot tell when it ends, because that depends on memory or on a `return`, the threads vote before each round.
+"""
+
+import itertools
+from dataclasses import dataclass, field, replace
+
+from warpwise.compiler import ir
+from warpwise.compiler.diagnostics import LanguageError, error_at
+from warpwise.compiler.passes.exits import exits_to_flags, leaves
+from warpwise.compiler.passes.uniformity import (
+    Known,
+    Uniformity,
+    shadow,
+    shadow_loop,
+    shadowed,
+    steering_variables,
+)
+from warpwise.compiler.types import BOOL, INT32, DType
+
+_ALIVE = ir.Var("ww_alive", BOOL)
+_BALLOT = ir.Array("ww_ballot", INT32, "shared", 1)
+_NOBODY = ir.Const(0, INT32)
+_Flags = tuple[ir.Var, ...]
+
+
+def lift_barriers(kernel: ir.Kernel, index: DType) -> ir.Kernel:
+    if not ir.contains(kernel.body, ir.Barrier):
+        return kernel
+    _Lifter(kernel.body, index, only_check=True).run()
+    body = _Lifter(kernel.body, index, only_check=False).run()
+    shadows = {shadow(variable) for variable in ir.assigned(kernel.body)}
+    return replace(kernel, body=body, uniform=frozenset(shadows.intersection(ir.assigned(body))))
+
+
+class _NeedsVote(Exception):
+    """Shadow variables cannot steer the loop that is being lifted."""
+
+
+@dataclass
+class _Loop:
+    flags: _Flags  # those of its body, outside any branch
+    going: ir.Var  # cleared by `continue`
+    looping: ir.Var | None = None  # cleared by `break`, in a loop that votes
+    exits: list[Known] = field(default_factory=list)
+    skipped: set[ir.Var] | None = None  # what is assigned after some threads have taken a `continue`
+
+
+class _Lifter:
+    """With `only_check` it takes memory to read alike for all threads, and refuses loops that still diverge."""
+
+    def __init__(self, body: ir.Body, index: DType, only_check: bool) -> None:
+        self._body = body
+        self._index = index
+        self._only_check = only_check
+        self._numbers = itertools.count(1)
+        wanted, variables, written = steering_variables(body), set(ir.assigned(body)), ir.written_arrays(body)
+
+        def settled(array: ir.Array) -> bool:
+            return array.space != "local" if only_check else array not in written
+
+        # A thread that is switched off must not read memory: its index may be out of bounds.
+        self._when_all_run = Uniformity(wanted, variables, settled)
+        self._when_some_run = Uniformity(wanted, variables, settled if only_check else lambda array: False)
+
+    def run(self) -> ir.Body:
+        flags = (_ALIVE,) if ir.contains(self._body, ir.Return) else ()
+        body, _ = self._block(self._body, flags, frozenset(), None)
+        return (*(ir.Assign(flag, ir.TRUE) for flag in flags), *body)
+
+    def _flag(self) -> ir.Var:
+        return ir.Var(f"ww_active{next(self._numbers)}", BOOL)
+
+    def _uniformity(self, flags: _Flags) -> Uniformity:
+        return self._when_some_run if flags else self._when_all_run
+
+    def _block(self, body: ir.Body, flags: _Flags, known: Known, loop: _Loop | None) -> tuple[ir.Body, Known]:
+        result: list[ir.Statement] = []
+        for statement in body:
+            lifted, known = self._statement(statement, flags, known, loop)
+            for each in lifted:
+                _append(result, each, flags)
+            if loop and loop.skipped is not None:
+                loop.skipped.update(ir.assigned((statement,)))
+        return tuple(result), known
+
+    def _statement(
+        self, statement: ir.Statement, flags: _Flags, known: Known, loop: _Loop | None
+    ) -> tuple[ir.Body, Known]:
+        alone = (statement,)
+        jumps = leaves(alone, ir.Break) or leaves(alone, ir.Continue)
+        together = loop is not None and flags == loop.flags and not loop.looping and loop.skipped is None
+        if isinstance(statement, ir.Barrier):
+            return alone, known
+        if isinstance(statement, ir.Break | ir.Continue) and loop and together:
+            loop.exits.append(known)
+            return alone, known
+        if isinstance(statement, ir.If) and (jumps or ir.contains(alone, ir.Barrier)):
+            if self._uniformity(flags).steers_alike(statement, known):
+                return self._shared_branch(statement, flags, known, loop)
+            if ir.contains(alone, ir.Barrier):
+                return self._divergent_branch(statement, flags, known, loop)
+        if isinstance(statement, ir.For | ir.While) and ir.contains(alone, ir.Barrier):
+            return self._loop(statement, flags, known)
+        return self._plain(statement, flags, known, loop)
+
+    def _plain(
+        self, statement: ir.Statement, flags: _Flags, known: Known, loop: _Loop | None
+    ) -> tuple[ir.Body, Known]:
+        """A statement with no barrier: running threads execute it, and all update the shadows."""
+        alone = (statement,)
+        exits: dict[type[ir.Statement], ir.Var] = {ir.Return: _ALIVE}
+        if loop and leaves(alone, ir.Break):
+            if not loop.looping:
+                raise _NeedsVote
+            exits[ir.Break] = loop.looping
+        if loop and leaves(alone, ir.Continue):
+            exits[ir.Continue] = loop.going
+            loop.skipped = loop.skipped or set()
+        targets = ir.assigned(alone)
+        slice_, after = (
+            ((), known.difference(targets))
+            if len(exits) > 1
+            else self._uniformity(flags).slice(statement, known)
+        )
+        effects = any(
+            isinstance(each, ir.Store | ir.Atomic | ir.Fault | ir.Return) for each in ir.walk(alone)
+        )
+        if slice_ and not effects and after.issuperset(targets):
+            return (
+                *slice_,
+                *_guarded(flags, tuple(ir.Assign(each, shadow(each)) for each in targets)),
+            ), after
+        unchanged = known.difference(targets)
+        own = ir.transform_body(
+            alone, lambda part: shadowed(part, unchanged) if isinstance(part, ir.Var) else part
+        )
+        return (*_guarded(flags, exits_to_flags(own, exits)), *slice_), after
+
+    def _shared_branch(
+        self, branch: ir.If, flags: _Flags, known: Known, loop: _Loop | None
+    ) -> tuple[ir.Body, Known]:
+        then, after_then = self._block(branch.then, flags, known, loop)
+        otherwise, after_otherwise = self._block(branch.otherwise, flags, known, loop)
+        lifted = ir.If(shadowed(branch.condition, known), then, otherwise, place=branch.place)
+        return (lifted,), after_then & after_otherwise
+
+    def _divergent_branch(
+        self, branch: ir.If, flags: _Flags, known: Known, loop: _Loop | None
+    ) -> tuple[ir.Body, Known]:
+        taken, passed = self._flag(), self._flag()
+        heads = (
+            ir.Assign(taken, ir.conjunction(*flags, shadowed(branch.condition, known)), place=branch.place),
+            ir.Assign(passed, ir.negation(taken), place=branch.place),
+        )
+        then, _ = self._block(branch.then, (*flags, taken), known, loop)
+        known = known.difference(ir.assigned(branch.then))
+        otherwise, _ = self._block(branch.otherwise, (*flags, passed), known, loop)
+        return (*heads, *then, *otherwise), known.difference(ir.assigned(branch.otherwise))
+
+    def _loop(self, loop: ir.For | ir.While, flags: _Flags, known: Known) -> tuple[ir.Body, Known]:
+        # If all threads return from within a `while`, nothing else need ever end it.
+        if self._only_check or not (isinstance(loop, ir.While) and leaves(loop.body, ir.Return)):
+            try:
+                return self._shadowed_loop(loop, flags, known)
+            except _NeedsVote:
+                if self._only_check:
+                    barrier = next(each for each in ir.walk(loop.body) if isinstance(each, ir.Barrier))
+                    line = f" on line {loop.place.line}" if loop.place else ""
+                    raise error_at(
+                        barrier.place,
+                        f"this barrier is in a loop{line} whose length can differ between the threads of a "
+                        "block: give all the same number of rounds, and guard the work inside with an `if`",
+                        LanguageError,
+                    ) from None
+        return self._voting_loop(loop, flags, known)
+
+    def _shadowed_loop(self, loop: ir.For | ir.While, flags: _Flags, known: Known) -> tuple[ir.Body, Known]:
+        going = self._flag()
+        counter = {loop.counter} if isinstance(loop, ir.For) else set()
+        resets = (going,) if leaves(loop.body, ir.Continue) else ()
+        while self._uniformity(flags).steers_alike(loop, known):
+            context = _Loop((*flags, *resets), going)
+            body, after = self._block(loop.body, context.flags, known | counter, context)
+            kept = known.intersection(after, *context.exits).difference(context.skipped or ())
+            if kept == known:
+                head = (
+                    *(ir.Assign(flag, ir.TRUE) for flag in resets),
+                    *(ir.Assign(each, shadow(each)) for each in counter),
+                )
+                return (shadow_loop(loop, known, (*head, *body)),), known
+            known = kept
+        raise _NeedsVote
+
+    def _voting_loop(self, loop: ir.For | ir.While, flags: _Flags, known: Known) -> tuple[ir.Body, Known]:
+        looping, going = self._flag(), self._flag()
+        known = known.difference(ir.assigned((loop,)))
+        context = _Loop((*flags, looping, going), going, looping)
+        body, _ = self._block(loop.body, context.flags, known, context)
+        start: ir.Body = ()
+        if isinstance(loop, ir.For):
+            condition = ir.within_range(loop)
+            start = _guarded(flags, (ir.Assign(loop.counter, loop.start),))
+            body += _guarded(
+                (looping,), (ir.Assign(loop.counter, ir.Op("add", (loop.counter, loop.step), self._index)),)
+            )
+        else:
+            condition = loop.condition
+        wanted = ir.Assign(
+            looping, ir.conjunction(*flags, looping, shadowed(condition, known)), place=loop.place
+        )
+        rounds = ir.While(
+            ir.TRUE, (wanted, ir.Assign(going, ir.TRUE), *self._vote(looping), *body), place=loop.place
+        )
+        return (*start, ir.Assign(looping, ir.TRUE), rounds), known
+
+    def _vote(self, looping: ir.Var) -> ir.Body:
+        """Leaves the loop unless some thread is still in it."""
+        zero = ir.Const(0, self._index)
+        leads = (ir.Op("eq", (ir.Position("thread_idx", axis, self._index), zero), BOOL) for axis in range(3))
+        return (
+            ir.Barrier(),
+            ir.If(ir.conjunction(*leads), (ir.Store(_BALLOT, zero, _NOBODY),)),
+            ir.Barrier(),
+            ir.If(looping, (ir.Atomic("or", _BALLOT, zero, (ir.Const(1, INT32),), None),)),
+            ir.Barrier(),
+            ir.If(ir.Op("eq", (ir.Load(_BALLOT, zero), _NOBODY), BOOL), (ir.Break(),)),
+        )
+
+
+def _guarded(flags: _Flags, body: ir.Body) -> ir.Body:
+    return (ir.If(ir.conjunction(*flags), body),) if flags and body else body
+
+
+def _append(body: list[ir.Statement], statement: ir.Statement, flags: _Flags) -> None:
+    """Joins neighbours under one guard, unless the first may clear a flag."""
+    last, guard = body[-1] if body else None, ir.conjunction(*flags)
+    if (
+        isinstance(last, ir.If)
+        and isinstance(statement, ir.If)
+        and last.condition == statement.condition == guard
+    ):
+        if set(flags).isdisjoint(ir.assigned(last.then)):
+            body[-1] = replace(last, then=last.then + statement.then)
+            return
+    body.append(statement)

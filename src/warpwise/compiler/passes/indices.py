@@ -1,0 +1,136 @@
+"""Negative indices count from the end. Where an index cannot be negative, no test is left for that."""
+
+from collections.abc import Iterator
+
+from warpwise.compiler import ir
+from warpwise.compiler.passes.cleanup import assignment_counts
+from warpwise.compiler.types import BOOL
+
+_Bounds = dict[ir.Expr, float]  # the least that an integer can be
+_UNKNOWN = float("-inf")
+_HASHING = 1 << 20  # a product with a larger constant is probably meant to overflow
+_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+
+
+def resolve_indices(body: ir.Body, extents: set[ir.Var]) -> ir.Body:
+    counts = assignment_counts(body)
+    # Variables with several assignments are taken not to be negative, until one of those says otherwise.
+    assumed = {variable for variable, count in counts.items() if count > 1}
+    while True:
+        resolver = _Resolver(assumed)
+        resolved = resolver.block(
+            body, dict.fromkeys(assumed | extents, 0), {v for v in counts if counts[v] == 1}
+        )
+        if not resolver.refuted:
+            return resolved
+        assumed -= resolver.refuted
+
+
+class _Resolver:
+    def __init__(self, assumed: set[ir.Var]) -> None:
+        self._assumed = assumed
+        self.refuted: set[ir.Var] = set()
+
+    def block(self, body: ir.Body, bounds: _Bounds, single: set[ir.Var]) -> ir.Body:
+        bounds = dict(bounds)
+        result = []
+        for statement in body:
+            self._note(statement, bounds, single)
+            statement = ir.with_operands(statement, lambda each: _unwrapped(each, bounds))
+            if isinstance(statement, ir.If):
+                then, otherwise = (
+                    self.block(inner, _given(statement.condition, holds, inner, bounds), single)
+                    for holds, inner in ((True, statement.then), (False, statement.otherwise))
+                )
+                result.append(ir.If(statement.condition, then, otherwise, place=statement.place))
+            else:
+                result.append(ir.with_bodies(statement, lambda inner: self.block(inner, bounds, single)))
+        return tuple(result)
+
+    def _note(self, statement: ir.Statement, bounds: _Bounds, single: set[ir.Var]) -> None:
+        target, least = ir.target_of(statement), _UNKNOWN
+        if isinstance(statement, ir.Assign):
+            least = _least(statement.value, bounds)
+        elif isinstance(statement, ir.For):
+            rising = _least(statement.step, bounds) >= 0
+            least = _least(statement.start, bounds)
+            least = least if rising else min(least, _least(statement.stop, bounds) + 1)
+        if target in single:
+            bounds[target] = least
+        elif target in self._assumed and least < 0:
+            self.refuted.add(target)
+
+
+def _unwrapped(expression: ir.Expr, bounds: _Bounds) -> ir.Expr:
+    def resolve(part: ir.Expr) -> ir.Expr:
+        if not isinstance(part, ir.Op) or part.name != "wrap":
+            return part
+        index, dtype = part.args[0], part.dtype
+        if _least(index, bounds) >= 0:
+            return index
+        negative = ir.Op("lt", (index, ir.Const(0, dtype)), BOOL)
+        return ir.Op("select", (negative, ir.Op("add", part.args, dtype), index), dtype)
+
+    return ir.transform(expression, resolve)
+
+
+def _given(condition: ir.Expr, holds: bool, body: ir.Body, bounds: _Bounds) -> _Bounds:
+    """What is known within a branch."""
+    result, changed = dict(bounds), set(ir.assigned(body))
+    for larger, smaller, margin in inequalities(condition, holds):
+        if not ir.has_load(larger) and changed.isdisjoint(ir.parts(larger)):
+            result[larger] = max(_least(larger, result), _least(smaller, result) + margin)
+    return result
+
+
+def inequalities(condition: ir.Expr, holds: bool) -> Iterator[tuple[ir.Expr, ir.Expr, int]]:
+    """Triples such that `first >= second + third`."""
+    if not isinstance(condition, ir.Op):
+        return
+    if condition.name in ("not", "and" if holds else "or"):
+        for operand in condition.args:
+            yield from inequalities(operand, holds != (condition.name == "not"))
+    elif condition.name in _OPPOSITE and condition.args[0].dtype.kind == "i":
+        name = condition.name if holds else _OPPOSITE[condition.name]
+        left, right = condition.args
+        if name in ("gt", "ge"):
+            yield left, right, int(name == "gt")
+        elif name in ("lt", "le"):
+            yield right, left, int(name == "lt")
+
+
+def _least(expression: ir.Expr, bounds: _Bounds) -> float:
+    if expression.dtype.kind != "i":
+        return 0 if expression.dtype.kind in "ub" else _UNKNOWN
+    match expression:
+        case ir.Const(value):
+            return value
+        case ir.Position(name):
+            return max(int(name.endswith("_dim")), bounds.get(expression, 0))
+        case ir.Op():
+            return max(_least_result(expression, bounds), bounds.get(expression, _UNKNOWN))
+    return bounds.get(expression, _UNKNOWN)
+
+
+def _least_result(operation: ir.Op, bounds: _Bounds) -> float:
+    operands = operation.args
+    least = [_least(operand, bounds) for operand in operands]
+    constants = [abs(operand.value) for operand in operands if isinstance(operand, ir.Const)]
+    if operation.name == "cast":
+        widens = operands[0].dtype.itemsize < operation.dtype.itemsize
+        return least[0] if widens else _UNKNOWN
+    if operation.name == "bit_and":
+        return 0 if max(least) >= 0 else _UNKNOWN
+    # Arithmetic in a type narrower than an index may well overflow.
+    if operation.dtype.itemsize < 4 or max(constants, default=0) > _HASHING:
+        return _UNKNOWN
+    match operation.name:
+        case "add":
+            return sum(least)
+        case "sub" if isinstance(operands[1], ir.Const):
+            return least[0] - least[1]
+        case "select":
+            return min(least[1:])
+        case "mul" | "shr" if min(least) >= 0:
+            return 0
+    return _UNKNOWN

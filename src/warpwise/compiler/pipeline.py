@@ -1,0 +1,114 @@
+"""The compiler's entry points: a Python function, through the front end and the passes, to source text."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from types import FunctionType
+from typing import Any
+
+from warpwise.compiler import ir
+from warpwise.compiler.diagnostics import error_at
+from warpwise.compiler.frontend import translate
+from warpwise.compiler.frontend.captures import Captures, fingerprint
+from warpwise.compiler.frontend.translate import Stage, python_function
+from warpwise.compiler.passes.barriers import lift_barriers
+from warpwise.compiler.passes.cleanup import without_copies, without_dead_code
+from warpwise.compiler.passes.exits import nest_returns
+from warpwise.compiler.passes.indices import resolve_indices
+from warpwise.compiler.render.base import RenderedFunction, RenderedKernel, Renderer
+from warpwise.compiler.types import ArgumentType, DType, Numbers
+from warpwise.errors import KernelError
+
+_DIALECTS = {"cuda": "Cuda", "numba": "Numba", "opencl": "OpenCL", "wgsl": "Wgsl"}
+_MOST_CHAINS = 256
+_chains: dict[Hashable, tuple[RenderedFunction, Captures]] = {}
+_chains_lock = threading.Lock()
+
+
+def dialect_named(name: str) -> type[Renderer]:
+    return getattr(import_module(f"warpwise.compiler.render.{name}"), _DIALECTS[name])
+
+
+def render_kernel(
+    function: Callable[..., Any], types: Sequence[ArgumentType], dialect: type[Renderer]
+) -> RenderedKernel:
+    return render_watched(function, types, dialect)[0]
+
+
+def render_watched(
+    function: Callable[..., Any], types: Sequence[ArgumentType], dialect: type[Renderer], check: bool = False
+) -> tuple[RenderedKernel, Captures]:
+    """A kernel, and what tells when the constants and helpers that went into it have changed."""
+    plain = python_function(function)
+    if plain is None:
+        raise KernelError(f"a kernel is a Python function, not {type(function).__name__}")
+    with _depth_explained():
+        kernel, captures = translate.translate_kernel(plain, types, dialect.numbers, check)
+        extents = {ir.Var(each.name, each.dtype) for each in kernel.parameters if each.role == "extent"}
+        body = resolve_indices(without_dead_code(without_copies(nest_returns(kernel.body))), extents)
+        kernel = lift_barriers(replace(kernel, body=body), dialect.numbers.integer)
+        body = without_dead_code(kernel.body)
+        used = {each.name for each in (*ir.read(body), *ir.arrays(body))}  # type: ignore[attr-defined]
+        parameters = tuple(each for each in kernel.parameters if each.name in used)
+        return dialect().kernel(replace(kernel, parameters=parameters, body=body)), captures
+
+
+def translate_chain(stages: Sequence[Stage], inputs: Sequence[DType], numbers: Numbers) -> ir.Function:
+    return _chain(stages, inputs, numbers)[0]
+
+
+def render_chain(
+    stages: Sequence[Stage], inputs: Sequence[DType], dialect: type[Renderer]
+) -> RenderedFunction:
+    """Maps and filters as one function. Asking again is cheap, even with new lambdas of the same code."""
+    key = (dialect, *inputs, *((kind, _identity(function)) for kind, function in stages))
+    if (known := _chains.get(key)) and known[1].unchanged():
+        return known[0]
+    function, captures = _chain(stages, inputs, dialect.numbers)
+    captures.watch("stages", lambda: stages)  # keeps alive all that the key has the address of
+    with _depth_explained():
+        rendered = dialect().function(function)
+    with _chains_lock:
+        _chains[key] = rendered, captures
+        if len(_chains) > _MOST_CHAINS:
+            del _chains[next(iter(_chains))]
+    return rendered
+
+
+def _identity(function: Any) -> Hashable:
+    if not isinstance(function, FunctionType):
+        return id(function)
+    try:
+        held = tuple(cell.cell_contents for cell in function.__closure__ or ())
+    except ValueError:  # a variable of the enclosing function that has no value yet
+        return id(function)
+    defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values())
+    return id(function.__code__), id(function.__globals__), fingerprint(held + defaults)
+
+
+def _chain(
+    stages: Sequence[Stage], inputs: Sequence[DType], numbers: Numbers
+) -> tuple[ir.Function, Captures]:
+    with _depth_explained():
+        function, captures = translate.translate_chain(stages, inputs, numbers)
+        results = [function.result, *filter(None, [function.keep])]
+        body = resolve_indices(without_dead_code(without_copies(function.body), results), set())
+    for statement in ir.walk(body):
+        parts = [part for operand in ir.operands(statement) for part in ir.parts(operand)]
+        positioned = any(isinstance(part, ir.Position) for part in parts)
+        shares = any(array.space == "shared" for array in ir.arrays((statement,)))
+        if positioned or shares or isinstance(statement, ir.Barrier):
+            raise error_at(statement.place, "a function of one item has no threads or blocks: write a kernel")
+    return replace(function, body=body), captures
+
+
+@contextmanager
+def _depth_explained() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise KernelError(
+            "the kernel is nested too deeply: split its longest expression or chain of branches"
+        ) from None

@@ -1,0 +1,302 @@
+"""Python for Numba, on raw pointers. A kernel becomes a function that runs a range of work units.
+
+The entry point takes the range, the grid's and the block's sizes, the kernel's parameters, and then
+`CpuKernel.scratch`. Booleans are kept in memory as bytes, and float16 as its bits.
+"""
+
+import keyword
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, NamedTuple
+
+from warpwise.compiler import ir
+from warpwise.compiler.cpu import threads
+from warpwise.compiler.intrinsics import INTRINSICS
+from warpwise.compiler.passes.liveness import exposed
+from warpwise.compiler.render.base import (
+    RenderedFunction,
+    RenderedKernel,
+    Renderer,
+    describe_function,
+    describe_kernel,
+    symbol,
+)
+from warpwise.compiler.types import BOOL, FLOAT16, INT64, SUPPORTED, DType
+
+_INDENT = "    "
+_ROUNDS = 32  # a guess at the length of a loop, to tell small launches from large ones
+_HEADER = """\
+import numpy as np
+from numba import boolean, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+
+from warpwise.compiler.cpu import primitives as ww
+
+"""
+_TAKEN = frozenset([*re.findall(r"\w+", _HEADER), "range"])
+_UPDATES = {
+    "add": "ww.add(old, {0})",
+    "add.f": "old + {0}",
+    "min": "ww.select({0} < old, {0}, old)",
+    "max": "ww.select({0} > old, {0}, old)",
+    "exch": "{0}",
+    "cas": "ww.select(old == {0}, {1}, old)",
+    "and": "old & {0}",
+    "or": "old | {0}",
+    "xor": "old ^ {0}",
+}
+
+
+class Scratch(NamedTuple):
+    """Memory that the caller makes for each call, beside the kernel's arguments.
+
+    `dynamic` is the launch's shared memory. `per_thread` has `size` elements for each thread of a block.
+    `fault` has `size` zeros, and receives the number of a fault, the thread, the block and the fault's values.
+    `tally` is followed by its length, and is a zeroed stand-in for the array at `size` among the parameters, to
+    which the kernel only adds: cores then do not fight over it. A length of 0 means to add to the array itself.
+    """
+
+    role: Literal["dynamic", "per_thread", "fault", "tally"]
+    name: str
+    dtype: DType
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class CpuKernel(RenderedKernel):
+    flat: bool  # whether a work unit is a thread, and not a block
+    scratch: tuple[Scratch, ...]
+    faults: tuple[ir.Fault, ...]  # numbered from 1
+    cost: int  # roughly, the operations of one thread
+
+
+def stored_as(dtype: DType) -> str:
+    return {BOOL: "uint8", FLOAT16: "uint16"}.get(dtype, dtype.name)
+
+
+class Numba(Renderer):
+    language = "Numba"
+    truth = ("False", "True")
+    types: ClassVar[Mapping[str, str]] = {
+        dtype.name: "boolean" if dtype == BOOL else stored_as(dtype)
+        for dtype in SUPPORTED
+        if dtype.kind != "c"
+    }
+    literals: ClassVar[Mapping[str, str]] = {"int64": "{0}", "float64": "{0}"}
+    from_bits: ClassVar[Mapping[str, str]] = {"float16": "uint16({0})"}
+    operations: ClassVar[Mapping[str, str]] = {
+        **{name: f"ww.{row.c}" for name, row in INTRINSICS.items() if row.c and row.c[0].isalpha()},
+        **{f"{name}.{kind}": f"ww.{name}({{0}}, {{1}})" for name in ("add", "sub", "mul") for kind in "iu"},
+        **{name: f"ww.{name}({{0}}, {{1}})" for name in ("quotient", "remainder", "shl", "shr")},
+        **{name: f"{{type}}{INTRINSICS[name].c}" for name in ("bit_and", "bit_or", "bit_xor", "invert")},
+        **{f"{name}.int64": str(INTRINSICS[name].c) for name in ("add", "sub")},
+        **{f"neg.{kind}": "ww.sub({type}(0), {0})" for kind in "iu"},
+        **{
+            f"cast.{real}.{whole.name}": "ww.convert({0}, {type})"
+            for real in ("float32", "float64")
+            for whole in SUPPORTED
+            if whole.kind in "iu"
+        },
+        "cast": "{type}({0})",
+        "cast.float16.float32": "ww.from_half({0})",
+        "cast.float32.float16": "ww.to_half({0})",
+        "select": "ww.select({0}, {1}, {2})",
+        "and": "({0} and {1})",
+        "or": "({0} or {1})",
+        "not": "(not {0})",
+        "isnan": "({0} != {0})",
+        "isinf": "(ww.fabs({0}) == np.inf)",
+        "isfinite": "(ww.fabs({0}) < np.inf)",
+    }
+
+    def __init__(self) -> None:
+        self._faults: list[ir.Fault] = []
+        self._tallied: set[ir.Array] = set()
+
+    def kernel(self, kernel: ir.Kernel) -> CpuKernel:
+        loops = threads.as_loops(kernel)
+        self._tallied = _only_added_to(loops.body)
+        scratch = tuple(self._scratch(kernel, loops))
+        names = [each.name for each in (threads.FIRST, threads.LAST, *threads.GRID_DIM, *threads.BLOCK_DIM)]
+        names += [parameter.name for parameter in kernel.parameters]
+        for each in scratch:
+            names += [each.name, f"{each.name}_size"] if each.role == "tally" else [each.name]
+        on_stack = [
+            each
+            for each in ir.arrays(loops.body)
+            if each.space in ("shared", "local") and each.name not in names
+        ]
+        lines = [
+            *(f"{each.name} = ww.stack({stored_as(each.dtype)}, {each.size})" for each in on_stack),
+            *(
+                f"{each.name} = {each.name} != 0"
+                for each in kernel.parameters
+                if (each.role, each.dtype) == ("scalar", BOOL)
+            ),
+            *self._body(loops.body),
+        ]
+        for array in sorted(self._tallied, key=lambda array: array.name):
+            tally = f"tally_{array.name}"
+            lines += [
+                f"for k in range({tally}_size):",
+                f"{_INDENT}if {tally}[k] != 0:",
+                f"{_INDENT * 2}ww.atomic_add({array.name}, k, {tally}[k])",
+            ]
+        usable = re.fullmatch("[a-z]\\w*", kernel.name, re.ASCII) and not keyword.iskeyword(kernel.name)
+        entry_point = kernel.name if usable and kernel.name not in _TAKEN else symbol(kernel.name, "kernel")
+        described = describe_kernel(kernel, self._module(entry_point, names, lines, loops.body), entry_point)
+        return CpuKernel(
+            **vars(described),
+            flat=loops.flat,
+            scratch=scratch,
+            faults=(*self._faults,),
+            cost=_cost(kernel.body),
+        )
+
+    def function(self, function: ir.Function) -> RenderedFunction:
+        entry_point = symbol(function.name, "function")
+        local = [each for each in ir.arrays(function.body) if each.space == "local"]
+        lines = [
+            *(f"{each.name} = ww.stack({stored_as(each.dtype)}, {each.size})" for each in local),
+            *self._body(function.body),
+            f"return {function.result.name}, {self.expression(function.keep or ir.TRUE)}",
+        ]
+        source = self._module(entry_point, [each.name for each in function.inputs], lines, function.body)
+        return describe_function(function, source, entry_point)
+
+    def _scratch(self, kernel: ir.Kernel, loops: threads.Loops) -> Iterator[Scratch]:
+        for array in ir.arrays(loops.body):
+            if array.space == "shared" and array.size is None:
+                yield Scratch("dynamic", array.name, array.dtype)
+            elif array in loops.per_thread:
+                yield Scratch("per_thread", array.name, array.dtype, array.size or 0)
+            elif array in self._tallied:
+                position = [parameter.name for parameter in kernel.parameters].index(array.name)
+                yield Scratch("tally", f"tally_{array.name}", array.dtype, position)
+        if sizes := [len(each.values) for each in ir.walk(loops.body) if isinstance(each, ir.Fault)]:
+            yield Scratch("fault", "fault", INT64, 7 + max(sizes))
+
+    def _module(self, name: str, parameters: list[str], lines: list[str], body: ir.Body) -> str:
+        constants = []
+        for array in ir.arrays(body):
+            if array.space == "constant":
+                values = ", ".join(_digits(value) for value in array.values)
+                constants.append(
+                    f"{array.name} = np.array([{values}], {array.dtype.name!r}).view({stored_as(array.dtype)!r})\n"
+                )
+        indented = "".join(f"{_INDENT}{line}\n" for line in lines or ["pass"])
+        return f"{_HEADER}{''.join(constants)}\ndef {name}({', '.join(parameters)}):\n{indented}"
+
+    def _body(self, body: ir.Body) -> Iterator[str]:
+        unset = exposed(body)
+        for variable in ir.assigned(body):
+            if variable in unset:
+                yield f"{variable.name} = {self.constant(ir.Const(variable.dtype.type(0).item(), variable.dtype))}"
+        for statement in body:
+            yield from self._statement(statement)
+
+    def constant(self, constant: ir.Const) -> str:
+        if constant.dtype.kind == "f" and constant.dtype != FLOAT16 and not math.isfinite(constant.value):
+            return f"{constant.dtype.name}({_digits(constant.value)})"
+        return super().constant(constant)
+
+    def load(self, load: ir.Load) -> str:
+        return f"({super().load(load)} != 0)" if load.dtype == BOOL else super().load(load)
+
+    def template(self, operation: ir.Op) -> str:
+        if operation.name in ("and", "or") and not ir.has_load(operation.args[1]):
+            return "({0} & {1})" if operation.name == "and" else "({0} | {1})"  # no branch, so it vectorises
+        return super().template(operation)
+
+    def _block(self, body: ir.Body) -> list[str]:
+        return [_INDENT + line for statement in body for line in self._statement(statement)] or [
+            f"{_INDENT}pass"
+        ]
+
+    def _statement(self, statement: ir.Statement) -> list[str]:
+        match statement:
+            case ir.Assign(target, value):
+                return [f"{target.name} = {self.bare(value)}"]
+            case ir.Store(array, index, value):
+                return [f"{self.element(array, index)} = {self.bare(value)}"]
+            case ir.Atomic():
+                return self._atomic(statement)
+            case ir.If(condition, then, otherwise):
+                head = [f"if {self.bare(condition)}:", *self._block(then)]
+                if len(otherwise) == 1 and isinstance(otherwise[0], ir.If):
+                    first, *rest = self._statement(otherwise[0])
+                    return [*head, f"el{first}", *rest]
+                return [*head, "else:", *self._block(otherwise)] if otherwise else head
+            case ir.For():
+                return self._counted_loop(statement)
+            case ir.While(condition, body):
+                return [f"while {self.bare(condition)}:", *self._block(body)]
+            case ir.Fault(_, values):
+                self._faults.append(statement)
+                report = (ir.Const(len(self._faults), INT64), *threads.THREAD, *threads.BLOCK, *values)
+                return [*(f"fault[{n}] = {self.bare(value)}" for n, value in enumerate(report)), "return"]
+        return [type(statement).__name__.lower()]
+
+    def _counted_loop(self, loop: ir.For) -> list[str]:
+        counter = loop.counter.name
+        if isinstance(loop.step, ir.Const):
+            bounds = (loop.start, loop.stop) if loop.step.value == 1 else (loop.start, loop.stop, loop.step)
+            return [f"for {counter} in range({', '.join(map(self.bare, bounds))}):", *self._block(loop.body)]
+        # Numba's `range` could raise on this step, and compiled code has nowhere to raise to.
+        upcoming = ir.Var(f"next_{counter}", INT64)
+        advance = (
+            ir.Assign(loop.counter, upcoming),
+            ir.Assign(upcoming, ir.Op("add", (upcoming, loop.step), INT64)),
+        )
+        rounds = ir.While(ir.within_range(replace(loop, counter=upcoming)), advance + loop.body)
+        return [*self._statement(ir.Assign(upcoming, loop.start)), *self._statement(rounds)]
+
+    def _atomic(self, atomic: ir.Atomic) -> list[str]:
+        array, operands = atomic.array, [self.expression(operand) for operand in atomic.operands]
+        result = f"{atomic.target.name} = " if atomic.target else ""
+        shared = (
+            f"{result}ww.atomic_{atomic.name}({array.name}, {self.bare(atomic.index)}, {', '.join(operands)})"
+        )
+        if array.space == "global" and array not in self._tallied:
+            return [shared]
+        # Nothing else can reach this memory while a core runs a block.
+        name = f"tally_{array.name}" if array in self._tallied else array.name
+        old = f"old_{array.dtype.name}"
+        update = _UPDATES.get(f"{atomic.name}.{array.dtype.kind}", _UPDATES[atomic.name]).replace("old", old)
+        own = [
+            f"at = {self.bare(atomic.index)}",
+            f"{old} = {name}[at]",
+            f"{name}[at] = {update.format(*operands)}",
+        ]
+        if array in self._tallied:
+            return [f"if {name}_size:", *(_INDENT + line for line in own), "else:", _INDENT + shared]
+        return [*own, result + old] if result else own
+
+
+def _digits(value: float) -> str:
+    return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
+
+
+def _only_added_to(body: ir.Body) -> set[ir.Array]:
+    added, others = set(), {part.array for part in ir.expressions(body) if isinstance(part, ir.Load)}
+    for statement in ir.walk(body):
+        if isinstance(statement, ir.Atomic) and statement.name == "add" and statement.target is None:
+            added.add(statement.array)
+        elif isinstance(statement, ir.Atomic | ir.Store):
+            others.add(statement.array)
+    return {array for array in added - others if array.space == "global"}
+
+
+def _cost(body: ir.Body) -> int:
+    total = 0
+    for statement in body:
+        for part in (part for operand in ir.operands(statement) for part in ir.parts(operand)):
+            total += (
+                1 + 10 * (isinstance(part, ir.Op) and INTRINSICS[part.name].rule == "real")
+                if isinstance(part, ir.Op | ir.Load)
+                else 0
+            )
+        inner = sum(map(_cost, ir.bodies(statement)))
+        total += inner if isinstance(statement, ir.If) else inner * _ROUNDS
+    return max(total, 1)

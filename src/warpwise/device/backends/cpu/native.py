@@ -1,0 +1,115 @@
+"""Numba source to a C function. What is cached is an object file, so a warm start imports no Numba."""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from warpwise.device import cache
+from warpwise.errors import KernelError
+
+_SYMBOL = "warpwise_entry"
+_libraries = itertools.count()
+_llvm_lock = threading.Lock()
+
+
+def load(source: str, entry_point: str, argument_types: Sequence[str]) -> Any:
+    """Compiles the plain function `entry_point` of a Python module, or loads it from the disk cache.
+
+    Each argument type is NumPy's name, with a `*` after it for a pointer, which is passed as an address. The
+    function returns nothing, allocates nothing and raises nothing. It may call `@njit` functions of its module.
+    The result releases the GIL while it runs.
+    """
+    from llvmlite import binding
+
+    key = (source, entry_point, *argument_types, _toolchain())
+    code = cache.binary("cpu", key, lambda: _compile(source, entry_point, argument_types))
+    with _llvm_lock:
+        builder = (
+            binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(_SYMBOL)
+        )
+        library = builder.link(_linker(), f"warpwise{next(_libraries)}")
+    kinds = (
+        ctypes.c_void_p if name.endswith("*") else np.ctypeslib.as_ctypes_type(name)
+        for name in argument_types
+    )
+    function: Any = ctypes.CFUNCTYPE(None, *kinds)(library[_SYMBOL])
+    function.library = library  # the code lives as long as this
+    return function
+
+
+@functools.cache
+def _machine() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_default_triple().create_target_machine(
+        *_processor(), opt=3, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    from llvmlite import binding
+
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every system
+        features = ""
+    return binding.get_host_cpu_name(), features
+
+
+@functools.cache
+def _linker() -> Any:
+    from llvmlite import binding
+
+    return binding.create_lljit_compiler(_machine())
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All but the source on which the machine code depends."""
+    import llvmlite
+
+    primitives = resources.files("warpwise.compiler.cpu").joinpath("primitives.py").read_bytes()
+    return " ".join([llvmlite.__version__, *_processor(), hashlib.sha256(primitives).hexdigest()])
+
+
+def _compile(source: str, entry_point: str, argument_types: Sequence[str]) -> bytes:
+    import numba
+    from llvmlite import binding
+
+    namespace: dict[str, Any] = {"__name__": "warpwise_generated"}
+    try:
+        exec(compile(source, f"<generated {entry_point}>", "exec"), namespace)
+    except (SyntaxError, RecursionError, MemoryError) as error:  # Python's own limits on nesting
+        raise KernelError(f"{entry_point} is nested too deeply for the CPU back end: {error}") from None
+    kinds = [getattr(numba, name.rstrip("*")) for name in argument_types]
+    signature = numba.void(
+        *(
+            numba.types.CPointer(kind) if name.endswith("*") else kind
+            for name, kind in zip(argument_types, kinds, strict=True)
+        )
+    )
+    compiled = numba.cfunc(signature, error_model="numpy", boundscheck=False)(namespace[entry_point])
+    with _llvm_lock:
+        module = binding.parse_assembly(compiled.inspect_llvm(), binding.create_context())
+        for function in module.functions:
+            if function.name == compiled.native_name:
+                function.name = _SYMBOL
+            elif not function.is_declaration:
+                function.linkage = "internal"
+        for variable in module.global_variables:
+            if not variable.is_declaration:
+                variable.linkage = "internal"
+        passes = binding.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, binding.create_pass_builder(_machine(), binding.create_pipeline_tuning_options()))
+        return _machine().emit_object(module)

@@ -1,0 +1,174 @@
+"""The types of a launch's arguments: read from the values, declared in a signature, or guessed from their use."""
+
+import ast
+import re
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from warpwise.compiler.frontend.source import source_of
+from warpwise.compiler.frontend.translate import python_function
+from warpwise.compiler.types import (
+    BOOL,
+    SUPPORTED,
+    ArgumentType,
+    ArrayType,
+    DType,
+    Numbers,
+    ScalarType,
+    TupleType,
+    part_of,
+)
+from warpwise.device import interop
+from warpwise.errors import KernelError
+
+Signature = tuple[ScalarType | ArrayType, ...]
+_ALIASES = {"boolean": "bool", "float_": "float32", "int_": "int64"}  # Numba's names that NumPy lacks
+
+
+def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: list[Any]) -> Hashable:
+    """Appends the operands and real numbers of an argument to `flat`, and returns a cheap key for its type."""
+    kind = type(value)
+    if kind is float or kind is bool or (kind is int and value < 1 << 63):
+        flat.append(value)
+        return kind
+    if isinstance(value, np.ndarray) and value.dtype.kind == "c" and value.dtype in SUPPORTED:
+        flat.append(operand(value[..., None].view(part_of(value.dtype)), label))
+        return value.dtype, value.ndim
+    if interop.is_array(value):
+        flat.append(array := operand(value, label))
+        return array.dtype, len(array.shape)
+    if isinstance(value, np.generic) and value.dtype in SUPPORTED:
+        flat += [value.real, value.imag] if value.dtype.kind == "c" else [value]  # type: ignore[attr-defined]
+        return value.dtype.type
+    if isinstance(value, int | float | complex):  # an enum, or an integer that needs all 64 bits
+        if isinstance(value, int) and value >= 1 << 63:
+            flat.append(value)
+            return np.uint64
+        flat += [value.real, value.imag] if isinstance(value, complex) else [value]
+        return next(base for base in (int, float, complex) if isinstance(value, base))
+    if isinstance(value, tuple):
+        return tuple, *(flatten(item, label, operand, flat) for item in value)
+    advice = (
+        "make it an array with np.asarray"
+        if isinstance(value, list | range)
+        else "pass arrays, numbers and tuples"
+    )
+    raise KernelError(f"{label} is of type {kind.__name__}, which a kernel cannot take: {advice}")
+
+
+def type_for(key: Any, numbers: Numbers) -> ArgumentType:
+    """Python's floats are weak, as in NumPy. Its integers have the width of an index, so they never wrap."""
+    if isinstance(key, tuple):
+        return (
+            TupleType(tuple(type_for(item, numbers) for item in key[1:]))
+            if key[0] is tuple
+            else ArrayType(*key)
+        )
+    if key in (float, complex):
+        return ScalarType(numbers.widest(np.dtype(key).kind), weak=True)
+    return ScalarType({int: numbers.integer, bool: BOOL}.get(key) or np.dtype(key))
+
+
+def spell(kind: ArgumentType) -> str:
+    if isinstance(kind, TupleType):
+        return f"({', '.join(map(spell, kind.items))})"
+    return f"{kind.dtype}[{', '.join(':' * kind.ndim)}]" if isinstance(kind, ArrayType) else str(kind.dtype)
+
+
+def parse_signatures(given: Any) -> list[Signature]:
+    """Numba's forms: "void(float32[:], int32)", `void(float32[:], int32)`, a tuple of types, or a list of those."""
+    if isinstance(given, list):
+        return [signature for each in given for signature in parse_signatures(each)]
+    try:
+        if isinstance(given, str):
+            inner = re.fullmatch(r"\s*(?:\w*\s*\((.*)\)|(.*))\s*", given, re.DOTALL)
+            items = re.findall(r"([\w.]+)\s*(\[.*?\])?", (inner[1] or inner[2] or "") if inner else "")
+            return [
+                tuple(
+                    _declared(name.rpartition(".")[2], axes.count(",") + 1 if axes else None)
+                    for name, axes in items
+                )
+            ]
+        kinds = getattr(given, "args", given)
+        return [
+            tuple(_declared(str(getattr(each, "dtype", each)), getattr(each, "ndim", None)) for each in kinds)
+        ]
+    except TypeError:
+        raise KernelError(
+            f"{given!r} is neither a function nor a signature such as 'void(float32[:], int32)'; "
+            "a kernel needs no signature"
+        ) from None
+
+
+def _declared(name: str, ndim: int | None) -> ScalarType | ArrayType:
+    dtype = np.dtype(_ALIASES.get(name, name))
+    return ScalarType(dtype) if ndim is None else ArrayType(dtype, ndim)
+
+
+def match_signature(name: str, signatures: Sequence[Signature], types: Sequence[ArgumentType]) -> Signature:
+    """The first that has these arrays. Numbers are converted to its types."""
+
+    def fits(declared: ArgumentType, given: ArgumentType) -> bool:
+        if isinstance(declared, ScalarType) and isinstance(given, ScalarType):
+            return (declared.dtype.kind == "c") == (given.dtype.kind == "c")
+        return type(declared) is type(given) and declared == given
+
+    for signature in signatures:
+        if len(signature) == len(types) and all(map(fits, signature, types)):
+            return signature
+    declared = " or ".join(spell(TupleType(signature)) for signature in signatures)
+    raise KernelError(f"{name} is declared for {declared}, and was given {spell(TupleType(tuple(types)))}")
+
+
+def guess_types(function: FunctionType, element: DType, numbers: Numbers) -> list[ArgumentType]:
+    """Arrays of `element` for the parameters that are used as arrays, and integers for the rest."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    ranks = _ranks(function, ())
+    return [
+        ArrayType(element, ranks[name]) if name in ranks else ScalarType(numbers.integer) for name in names
+    ]
+
+
+def _ranks(function: FunctionType, callers: tuple[FunctionType, ...]) -> dict[str, int]:
+    ranks: dict[str, int] = {}
+
+    def note(node: ast.expr, rank: int) -> None:
+        if isinstance(node, ast.Subscript):
+            note(node.value, rank + _count(node.slice))
+        elif isinstance(node, ast.Name):
+            ranks[node.id] = max(rank, ranks.get(node.id, 0))
+
+    for node in ast.walk(source_of(function).node):
+        match node:
+            case ast.Subscript(
+                value=ast.Attribute(value=array, attr="shape"), slice=ast.Constant(value=int(axis))
+            ):
+                note(array, axis + 1)
+            case ast.Assign(
+                targets=[ast.Tuple(elts=extents)], value=ast.Attribute(value=array, attr="shape")
+            ):
+                note(array, len(extents))
+            case ast.Subscript():
+                note(node, 0)
+            case (
+                ast.Attribute(value=array, attr="size" | "shape")
+                | ast.Call(func=ast.Name(id="len"), args=[array])
+            ):
+                note(array, 1)
+            case ast.Call(func=ast.Attribute(value=ast.Attribute(attr="atomic")), args=[array, index, *_]):
+                note(array, _count(index))
+            case ast.Call(func=ast.Name(id=name), args=arguments):
+                helper = python_function(function.__globals__.get(name))
+                if helper and helper not in callers:
+                    inner = _ranks(helper, (*callers, function))
+                    for parameter, argument in zip(helper.__code__.co_varnames, arguments, strict=False):
+                        if parameter in inner:
+                            note(argument, inner[parameter])
+    return ranks
+
+
+def _count(index: ast.expr) -> int:
+    return len(index.elts) if isinstance(index, ast.Tuple) else 1

@@ -1,0 +1,167 @@
+"""`@gpu_kernel`, and the `kernel[blocks, threads](...)` way to launch one."""
+
+import functools
+import math
+from collections.abc import Callable
+from importlib import import_module
+from types import FunctionType
+from typing import Any, overload
+
+import numpy as np
+
+from warpwise import lang
+from warpwise.compiler.frontend.source import run_text
+from warpwise.compiler.frontend.translate import python_function
+from warpwise.compiler.pipeline import dialect_named
+from warpwise.device.config import Backend
+from warpwise.device.default import gpu_for
+from warpwise.device.kernels.arguments import Signature, parse_signatures
+from warpwise.device.kernels.geometry import Geometry, count, dimensions
+from warpwise.device.kernels.launcher import Launcher
+from warpwise.device.stats import ExecutionResult
+from warpwise.device.streams import Stream
+from warpwise.errors import KernelError
+
+_DIALECTS = {"cuda": "cuda", "cpu": "numba", "opencl": "opencl", "webgpu": "wgsl"}
+# numba.cuda's options that tune its own compiler, and change no result that a kernel may rely on.
+_IGNORED = (
+    "cache",
+    "debug",
+    "fastmath",
+    "forceinline",
+    "inline",
+    "launch_bounds",
+    "lineinfo",
+    "lto",
+    "max_registers",
+    "opt",
+)
+_FORALL_THREADS = 256
+
+
+class Kernel:
+    """A function that runs once for each thread of a launch. Made by `gpu_kernel`."""
+
+    __name__: str
+
+    def __init__(
+        self, function: FunctionType, signatures: list[Signature], device: bool, check: bool
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.py_func = function
+        self._device = device
+        self._launcher = Launcher(function, signatures, check)
+
+    def __getitem__(self, configuration: Any) -> Callable[..., ExecutionResult]:
+        """`kernel[blocks, threads, stream, shared_bytes]`, where the last two may be left out."""
+        if self._device:
+            raise KernelError(f"{self.__name__} is a helper (device=True): call it from a kernel")
+        if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+            raise KernelError(
+                f"launch {self.__name__} as {self.__name__}[blocks, threads](...), with a stream and the "
+                "bytes of dynamic shared memory after those if it needs them"
+            )
+        blocks, threads, stream, shared_bytes = (*configuration, 0, 0)[:4]
+        geometry = Geometry(
+            dimensions(blocks, "the number of blocks", 0),
+            dimensions(threads, "the number of threads in a block", 1),
+            count(shared_bytes, "the size of dynamic shared memory", 0),
+        )
+        return functools.partial(self._launch, geometry, stream_or_none(stream))
+
+    def _launch(
+        self, geometry: Geometry, stream: Stream | None, /, *args: Any, **keywords: Any
+    ) -> ExecutionResult:
+        if keywords:
+            args = self._launcher.bind(args, keywords)
+        return self._launcher.launch(gpu_for(args, stream)[1], geometry, stream, args, self.__name__)[0]
+
+    def forall(
+        self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0
+    ) -> Callable[..., ExecutionResult]:
+        """A launch of at least `ntasks` threads, in blocks of `tpb`."""
+        threads = count(tpb, "tpb", 0) or _FORALL_THREADS
+        return self[-(-count(ntasks, "ntasks", 0) // threads), threads, stream, sharedmem]
+
+    def source(self, backend: Backend | str, *args: Any) -> str:
+        """The text that is generated for these arguments. The back end need not be installed."""
+        name = backend.value if isinstance(backend, Backend) else backend
+        if name not in _DIALECTS:
+            raise KernelError(f"the back end must be one of {', '.join(_DIALECTS)}, not {backend!r}")
+        launcher = self._launcher
+        if launcher.check and name != "cpu":
+            launcher = Launcher(self.py_func, launcher.signatures)
+        return launcher.rendered(dialect_named(_DIALECTS[name]), args).source
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if self._device:
+            return self.py_func(*args, **keywords)
+        raise KernelError(
+            f"a kernel needs a launch configuration: call {self.__name__}[blocks, threads](...)"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self.py_func, self._launcher.signatures, self._device, self._launcher.check)
+
+    def __repr__(self) -> str:
+        return f"<{'helper' if self._device else 'kernel'} {self.__name__}>"
+
+
+def stream_or_none(stream: Any) -> Stream | None:
+    if stream is None or isinstance(stream, Stream):
+        return stream
+    if isinstance(stream, int) and stream == 0:
+        return None
+    raise KernelError(f"the stream must be 0, None or one from Gpu.create_stream, not {stream!r}")
+
+
+@overload
+def gpu_kernel(
+    function: Callable[..., Any], /, *, device: bool = ..., check: bool = ..., **options: Any
+) -> Kernel: ...
+@overload
+def gpu_kernel(
+    function: str | list[Any] | None = ..., /, *, device: bool = ..., check: bool = ..., **options: Any
+) -> Any: ...
+def gpu_kernel(function: Any = None, /, *, device: bool = False, check: bool = False, **options: Any) -> Any:
+    """Marks a function in numba.cuda's language as a kernel or, with `device=True`, as a helper of kernels.
+
+    It is compiled at its first launch, for the device that holds its arguments. With `check=True` it runs on the
+    CPU, and an index out of bounds or a failed `assert` raises KernelError. In place of the function, this
+    takes its Python text, or a Numba signature.
+    """
+    if unknown := [name for name in options if name not in _IGNORED]:
+        raise KernelError(
+            f"gpu_kernel has no option `{unknown[0]}`: it takes device and check, and ignores {', '.join(_IGNORED)}"
+        )
+    if isinstance(function, str) and "def " in function:
+        function = function_in(function, None)
+    if (plain := python_function(function)) is not None:
+        return Kernel(plain, [], device, check)
+    signatures = [] if function is None else parse_signatures(function)
+
+    def decorate(later: Callable[..., Any]) -> Kernel:
+        if (found := python_function(later)) is None:
+            raise KernelError(f"a kernel is a Python function, not {type(later).__name__}")
+        return Kernel(found, signatures, device, check)
+
+    return decorate
+
+
+def function_in(text: str, entry_point: str | None, name: str = "") -> Any:
+    """The function `entry_point` of a kernel's text. By default it is the one called `name`, or else the last."""
+    given = {"__name__": "kernel_text", "cuda": lang, "math": math, "np": np, "ww": import_module("warpwise")}
+    namespace: dict[str, Any] = dict(given)
+    run_text(text, namespace)
+    found = {
+        key: held
+        for key, held in namespace.items()
+        if getattr(python_function(held), "__globals__", None) is namespace
+    }
+    if not found or (entry_point and entry_point not in found):
+        wanted = f"function `{entry_point}`" if entry_point else "function"
+        raise KernelError(
+            f"the kernel's text defines no {wanted}" + (f"; it has {', '.join(found)}" if found else "")
+        )
+    kernels = [held for held in found.values() if isinstance(held, Kernel) and not held._device]
+    return found.get(entry_point or name) or (kernels or [*found.values()])[-1]

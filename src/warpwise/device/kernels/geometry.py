@@ -1,0 +1,79 @@
+"""The shape of a launch, and the limits that a device sets on it."""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpwise.compiler.render.base import RenderedKernel
+from warpwise.compiler.types import Numbers
+from warpwise.device.backends.protocol import Dim3, Driver
+from warpwise.device.selection import describe
+from warpwise.errors import KernelError
+
+STATIC_SHARED_BYTES = 48 << 10  # CUDA's limit, held everywhere so that a kernel stays portable
+_MOST_THREADS = 1 << 62
+
+
+class Geometry(NamedTuple):
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+
+
+def count(value: Any, what: str, least: int) -> int:
+    try:
+        if not isinstance(value, bool) and (number := operator.index(value)) >= least:
+            return number
+    except TypeError:
+        pass
+    advice = ": round up, as in (n + threads - 1) // threads" if isinstance(value, float) else ""
+    raise KernelError(f"{what} must be an integer of at least {least}, not {value!r}{advice}")
+
+
+def dimensions(value: Any, what: str, least: int) -> Dim3:
+    """A number, or up to three, as three."""
+    given = tuple(value) if isinstance(value, tuple | list) or np.ndim(value) == 1 else (value,)
+    if not 1 <= len(given) <= 3:
+        raise KernelError(f"{what} has 1 to 3 dimensions, not {len(given)}")
+    x, y, z, *_ = (*(count(each, what, least) for each in given), 1, 1)
+    return x, y, z
+
+
+def check_limits(geometry: Geometry, kernel: RenderedKernel, driver: Driver, numbers: Numbers) -> None:
+    (grid, block, dynamic), limits = geometry, driver.limits
+    name, device = kernel.name, describe(driver.device)
+    if (threads := math.prod(block)) > limits.threads_per_block:
+        raise KernelError(
+            f"{name} is launched with {threads:,} threads in a block, and {device} allows "
+            f"{limits.threads_per_block:,}: use more blocks of fewer threads, as in kernel[blocks, 256]"
+        )
+    for what, sizes, most in (("threads in a block", block, limits.block), ("blocks", grid, limits.grid)):
+        for letter, size, limit in zip("xyz", sizes, most, strict=True):
+            if size > limit:
+                raise KernelError(
+                    f"{name} is launched with {size:,} {what} along {letter}, and {device} allows {limit:,}: "
+                    "spread them over the other axes, or use a grid-stride loop"
+                )
+    longest = max(map(operator.mul, grid, block))
+    if longest > np.iinfo(numbers.integer).max or threads * math.prod(grid) > _MOST_THREADS:
+        raise KernelError(
+            f"{name} is launched with more threads than the {numbers.integer} indices of {device} can count: "
+            "use a grid-stride loop"
+        )
+    if kernel.shared_bytes + dynamic > limits.shared_bytes:
+        raise KernelError(
+            f"{name} needs {kernel.shared_bytes + dynamic:,} bytes of shared memory for each block, and "
+            f"{device} has {limits.shared_bytes:,}: use smaller tiles"
+        )
+    if kernel.shared_bytes > STATIC_SHARED_BYTES:
+        raise KernelError(
+            f"{name} declares {kernel.shared_bytes:,} bytes of shared memory, over the {STATIC_SHARED_BYTES:,} "
+            "that arrays of fixed size may take: use shared.array(0, dtype), and give the size at launch"
+        )
+    if kernel.dynamic_shared and not dynamic:
+        raise KernelError(
+            f"{name} uses dynamic shared memory, and is launched with none: give its size in bytes, as in "
+            "kernel[blocks, threads, stream, nbytes] or LaunchConfig(shared_memory=nbytes)"
+        )

@@ -1,0 +1,229 @@
+"""Compiles a function for the types of its arguments, once for each dialect, and launches it."""
+
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from warpwise.compiler.diagnostics import LanguageError, Unsupported
+from warpwise.compiler.frontend.captures import Captures
+from warpwise.compiler.pipeline import dialect_named, render_watched
+from warpwise.compiler.render.base import RenderedKernel, Renderer
+from warpwise.compiler.types import FLOAT32, INT32, SUPPORTED, ArgumentType
+from warpwise.device import operands
+from warpwise.device.backends.protocol import Code, DeviceArray, Driver, Launch, Work
+from warpwise.device.buffer import Buffer
+from warpwise.device.config import Backend, GpuConfig
+from warpwise.device.context import DeviceContext
+from warpwise.device.kernels import arguments
+from warpwise.device.kernels.geometry import Geometry, check_limits
+from warpwise.device.stats import ExecutionResult
+from warpwise.device.streams import Stream
+from warpwise.errors import GPUTypeError, GPUValueError, KernelError
+
+if TYPE_CHECKING:
+    from warpwise.device.gpu import Gpu
+
+_MOST_GEOMETRIES = 64
+
+
+def dialect_of(driver: Driver) -> type[Renderer]:
+    return getattr(driver, "renderer", None) or dialect_named(driver.dialect)
+
+
+class _Variant:
+    """A kernel rendered for one driver and one list of argument types, and the plan for passing those."""
+
+    def __init__(self, kernel: RenderedKernel, captures: Captures, driver: Driver) -> None:
+        self.kernel = kernel
+        self.captures = captures
+        self.driver = driver
+        self.numbers = dialect_of(driver).numbers
+        # The same text can serve kernels whose faults or arguments differ, so those belong to the key.
+        self.key = repr(kernel)
+        self.allowed: set[Geometry] = set()
+        self.arrays = [each.argument for each in kernel.parameters if each.role == "array"]
+        self.uses = [
+            operands.READ * (argument in kernel.reads) | operands.WRITE * (argument in kernel.writes)
+            for argument in self.arrays
+        ]
+        self.slots = [n for n, each in enumerate(kernel.parameters) if each.role == "array"]
+        self.plan = [(each.role, each.dtype.type, each.argument, each.axis) for each in kernel.parameters]
+
+    def compile(self) -> Launch:
+        return self.driver.compile(Code(self.kernel.source, self.kernel.entry_point, self.kernel))
+
+    def allow(self, geometry: Geometry) -> None:
+        check_limits(geometry, self.kernel, self.driver, self.numbers)
+        if len(self.allowed) >= _MOST_GEOMETRIES:
+            self.allowed.clear()
+        self.allowed.add(geometry)
+
+    def values(self, flat: list[Any], shared_bytes: int) -> list[Any]:
+        """One for each parameter, with a gap for each array."""
+        values: list[Any] = []
+        for role, kind, argument, axis in self.plan:
+            if role == "extent":
+                value = flat[argument].shape[axis]
+            elif role == "array":
+                values.append(None)
+                continue
+            else:
+                value = flat[argument] if role == "scalar" else shared_bytes
+            try:
+                values.append(kind(value))
+            except (OverflowError, ValueError):
+                raise KernelError(
+                    f"{self.kernel.name} was given {value}, which does not fit in {kind.__name__}"
+                ) from None
+        if self.numbers.integer == INT32 and any(flat[argument].size >> 31 for argument in self.arrays):
+            raise KernelError(
+                f"{self.kernel.name} was given an array that this device's int32 indices cannot span"
+            )
+        return values
+
+
+class Launcher:
+    def __init__(
+        self, function: FunctionType, signatures: Sequence[arguments.Signature] = (), check: bool = False
+    ) -> None:
+        self.function = function
+        self.signatures = signatures
+        self.check = check
+        self._parameters = inspect.signature(function, follow_wrapped=False)
+        code = function.__code__
+        self._labels = [
+            f"argument `{name}` of {function.__name__}" for name in code.co_varnames[: code.co_argcount]
+        ]
+        self._variants: dict[Hashable, _Variant] = {}
+
+    def launch(
+        self,
+        context: DeviceContext,
+        geometry: Geometry,
+        stream: Stream | None,
+        args: Sequence[Any],
+        name: str,
+    ) -> tuple[ExecutionResult, RenderedKernel]:
+        if self.check and context.device.backend != Backend.cpu:
+            return self._launch_on_host(geometry, stream, args, name)
+        flat: list[Any] = []
+        key = (context.driver, *self._keys(args, context.operand, flat))
+        variant = self._variants.get(key)
+        if variant is None or not variant.captures.unchanged():
+            rendered = self._render(key[1:], dialect_of(context.driver))
+            variant = self._variants[key] = _Variant(*rendered, context.driver)
+        if geometry not in variant.allowed:
+            variant.allow(geometry)
+        grid, block, shared_bytes = geometry
+        values, slots = variant.values(flat, shared_bytes), variant.slots
+        given = [flat[argument] for argument in variant.arrays]
+        threads = math.prod(grid) * math.prod(block)
+        if not threads:
+            return context.skip(name, given, variant.uses, stream), variant.kernel
+        program = context.program(variant.key, variant.compile)
+
+        def enqueue(queue: Any, arrays: list[DeviceArray]) -> Work:
+            for slot, array in zip(slots, arrays, strict=True):
+                values[slot] = array
+            return program(queue, grid, block, shared_bytes, values)
+
+        return context.run(name, enqueue, given, variant.uses, stream, threads, grid, block), variant.kernel
+
+    def bind(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """All arguments by position, with defaults filled in."""
+        try:
+            bound = self._parameters.bind(*args, **keywords)
+        except TypeError as error:
+            count = len(self._labels)
+            raise KernelError(
+                f"{self.function.__name__}({', '.join(self._parameters.parameters)}) takes {count} "
+                f"argument{'s' * (count != 1)}, and was given {len(args) + len(keywords)}: {error}"
+            ) from None
+        if named := set(bound.kwargs):
+            raise KernelError(f"`{named.pop()}` is keyword-only, and a kernel's arguments go by position")
+        bound.apply_defaults()
+        return bound.args
+
+    def rendered(self, dialect: type[Renderer], args: Sequence[Any]) -> RenderedKernel:
+        """The kernel for these arguments. With none, for its signature or for types guessed from their use."""
+        if args or not self._labels:
+            return self._render(self._keys(args, _described, []), dialect)[0]
+        if self.signatures:
+            return render_watched(self.function, self.signatures[0], dialect, self.check)[0]
+        for element in (FLOAT32, INT32):
+            try:
+                types = arguments.guess_types(self.function, element, dialect.numbers)
+                return render_watched(self.function, types, dialect, self.check)[0]
+            except Unsupported as cause:
+                raise LanguageError(str(cause)) from None
+            except LanguageError:
+                raise
+            except KernelError as error:
+                failure = error
+        raise KernelError(
+            f"the source of {self.function.__name__} depends on the types of its arguments: launch it first, or "
+            f"use kernel.source(backend, *args). With types guessed from their use: {failure}"
+        )
+
+    def _keys(self, args: Sequence[Any], operand: Any, flat: list[Any]) -> list[Hashable]:
+        labels: Any = self._labels
+        if len(args) != len(labels):
+            args = self.bind(args, {})
+            labels = itertools.chain(labels, itertools.repeat(f"an argument of {self.function.__name__}"))
+        keys: list[Hashable] = []
+        try:
+            for value, label in zip(args, labels):  # noqa: B905
+                if type(value) is Buffer:  # the usual case, without a further call
+                    flat.append(array := operand(value, label))
+                    keys.append((array.dtype, len(array.shape)))
+                else:
+                    keys.append(arguments.flatten(value, label, operand, flat))
+        except GPUValueError as error:
+            raise KernelError(str(error)) if isinstance(error, GPUTypeError) else error from None
+        return keys
+
+    def _render(self, keys: Sequence[Hashable], dialect: type[Renderer]) -> tuple[RenderedKernel, Captures]:
+        types: Sequence[ArgumentType] = [arguments.type_for(key, dialect.numbers) for key in keys]
+        if self.signatures:
+            types = arguments.match_signature(self.function.__name__, self.signatures, types)
+        return render_watched(self.function, types, dialect, self.check)
+
+    def _launch_on_host(
+        self, geometry: Geometry, stream: Stream | None, args: Sequence[Any], name: str
+    ) -> tuple[ExecutionResult, RenderedKernel]:
+        """The checked mode runs on the CPU, so another device's buffers make the trip there and back."""
+        if stream is not None:
+            stream.synchronize()
+        copies = {id(value): value.read() for value in args if isinstance(value, Buffer)}
+        before = {key: copy.tobytes() for key, copy in copies.items()}
+        outcome = self.launch(
+            _host()._context(), geometry, None, [copies.get(id(value), value) for value in args], name
+        )
+        for value in args:
+            if id(value) in copies and copies[id(value)].tobytes() != before[id(value)]:
+                value.write(copies[id(value)])
+        return outcome
+
+
+@functools.cache
+def _host() -> "Gpu":
+    from warpwise.device.gpu import Gpu
+
+    return Gpu(GpuConfig(preferred_backend=Backend.cpu))
+
+
+def _described(array: Any, label: str) -> Any:
+    """Something with an array's type and number of dimensions, wherever that array is."""
+    try:
+        dtype = np.dtype(str(array.dtype).removeprefix("torch.")).newbyteorder("=")
+        if dtype in SUPPORTED:
+            return np.empty((0,) * len(array.shape), dtype)
+    except TypeError:
+        pass
+    raise KernelError(f"{label} is an array of {array.dtype}, which a kernel cannot take")

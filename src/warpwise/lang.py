@@ -1,0 +1,98 @@
+"""The names that a kernel may use, spelled as in `numba.cuda`: `from warpwise import lang as cuda`.
+
+The compiler gives them their meaning. Outside a kernel they only say so, but for `jit` and the types.
+"""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+import numpy as _np
+
+from warpwise.errors import KernelError as _KernelError
+
+__all__ = [
+    "atomic", "blockDim", "blockIdx", "boolean", "complex64", "complex128", "const", "float16", "float32",
+    "float64", "grid", "gridDim", "gridsize", "int8", "int16", "int32", "int64", "jit", "local", "shared",
+    "syncthreads", "threadIdx", "uint8", "uint16", "uint32", "uint64",
+]  # fmt: skip
+
+boolean = _np.bool_
+int8, int16, int32, int64 = _np.int8, _np.int16, _np.int32, _np.int64
+uint8, uint16, uint32, uint64 = _np.uint8, _np.uint16, _np.uint32, _np.uint64
+float16, float32, float64 = _np.float16, _np.float32, _np.float64
+complex64, complex128 = _np.complex64, _np.complex128
+
+
+class _Name:
+    """Something that exists only inside a kernel."""
+
+    def __init__(self, path: str, members: str = "") -> None:
+        self._path = path
+        for member in members.split():
+            setattr(self, member, _Name(f"{path}.{member}"))
+
+    def __call__(self, *arguments: object, **options: object) -> _Any:
+        raise _KernelError(
+            f"cuda.{self._path} works only inside a kernel: mark the function with @gpu_kernel, "
+            "and launch it as kernel[blocks, threads](...)"
+        )
+
+    def __repr__(self) -> str:
+        return f"cuda.{self._path}"
+
+    def __reduce__(self) -> tuple[_Any, ...]:
+        return _named, (self._path,)
+
+
+def _named(path: str) -> _Any:
+    head, _, member = path.partition(".")
+    return getattr(globals()[head], member) if member else globals()[head]
+
+
+threadIdx: _Any = _Name("threadIdx", "x y z")
+blockIdx: _Any = _Name("blockIdx", "x y z")
+blockDim: _Any = _Name("blockDim", "x y z")
+gridDim: _Any = _Name("gridDim", "x y z")
+grid: _Any = _Name("grid")
+gridsize: _Any = _Name("gridsize")
+syncthreads: _Any = _Name("syncthreads")
+shared: _Any = _Name("shared", "array")
+local: _Any = _Name("local", "array")
+const: _Any = _Name("const", "array_like")
+atomic: _Any = _Name("atomic", "add sub min max exch cas compare_and_swap and_ or_ xor")
+
+
+def jit(*arguments: _Any, **options: _Any) -> _Any:
+    """The same as `warpwise.gpu_kernel`."""
+    return _import_module("warpwise").gpu_kernel(*arguments, **options)
+
+
+_HOST_CALLS = {
+    "to_device": "pass the NumPy array itself, or keep it on the device with gpu.create_buffer_from_slice(array)",
+    "device_array": "use gpu.empty(shape, dtype)",
+    "device_array_like": "use gpu.empty(array.shape, array.dtype)",
+    "as_cuda_array": "pass the CuPy, PyTorch or JAX array itself",
+    "pinned_array": "use a NumPy array: transfers are staged through pinned memory",
+    "mapped_array": "use a NumPy array, or gpu.empty(shape, dtype)",
+    "managed_array": "use gpu.empty(shape, dtype), whose host and device copies follow each other",
+    "synchronize": "reading a result waits for it, and gpu.synchronize() waits for everything",
+    "stream": "use gpu.create_stream()",
+    "event": "use gpu.create_event()",
+    "is_available": "use gpu.is_available(); without a GPU, kernels run on the CPU",
+    "get_current_device": "see `warpwise devices`",
+    "select_device": "choose a back end with warpwise.GpuConfig, and a device with warpwise.BufferOptions",
+    "reduce": "use gpu.reduce_sum(array), or par_iter(array).gpu_map(f).sum()",
+}
+
+
+class _MissingName(_KernelError, AttributeError):
+    pass
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _HOST_CALLS:
+        raise _MissingName(
+            f"warpwise.lang has no {name}, since it holds only what a kernel may use: {_HOST_CALLS[name]} "
+            "(where gpu = warpwise.Gpu())"
+        )
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
