@@ -31,12 +31,13 @@ def draw_digit(number):
     path = [corners[int(corner)] for corner in STROKES[number % 10]]
     pixels = bytearray(SIDE * SIDE)
     for (x0, y0), (x1, y1) in itertools.pairwise(path):
-        for step in range(9):
-            x, y = x0 + (x1 - x0) * step / 8, y0 + (y1 - y0) * step / 8
-            for row in range(max(int(y) - 1, 0), min(int(y) + 3, SIDE)):
-                for column in range(max(int(x) - 1, 0), min(int(x) + 3, SIDE)):
-                    ink = int(255 * math.exp(-((row - y) ** 2 + (column - x) ** 2) / 1.5))
-                    pixels[row * SIDE + column] = max(pixels[row * SIDE + column], ink)
+        for step in range(7):
+            x, y = x0 + (x1 - x0) * step / 6, y0 + (y1 - y0) * step / 6
+            for row in (int(y), int(y) + 1):
+                for column in (int(x), int(x) + 1):
+                    if 0 <= row < SIDE and 0 <= column < SIDE:
+                        ink = int(255 * math.exp(-((row - y) ** 2 + (column - x) ** 2) / 2))
+                        pixels[row * SIDE + column] = max(pixels[row * SIDE + column], ink)
     return bytes(pixels)
 
 

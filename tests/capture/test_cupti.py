@@ -73,5 +73,5 @@ def test_the_constants_are_the_headers(headers):
 
 
 def test_the_library_is_found_and_its_errors_are_named(headers):
-    with pytest.raises(Unavailable, match="cuptiPmSamplingStart returned (CUPTI_ERROR_|CUptiResult)"):
+    with pytest.raises(Unavailable, match=r"cuptiPmSamplingStart returned (CUPTI_ERROR_|CUptiResult)"):
         api.Cupti().call("cuptiPmSamplingStart")

@@ -164,6 +164,25 @@ print(len(profiler.key_averages()) > 5)
     assert "runs torch.profiler itself" in trace.notes
 
 
+def test_a_loop_on_a_thread_with_forked_loaders_and_a_scripted_module(tmp_path):
+    source = """
+import threading
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+    def __getitem__(self, index):
+        return sys.getprofile() is None
+print(*torch.utils.data.DataLoader(Samples(), batch_size=2, num_workers=1, multiprocessing_context="fork"))
+print(torch.jit.script(nn.Linear(1, 1))(torch.ones(1)).shape)
+thread = threading.Thread(target=train, args=(30, lambda: time.sleep(0.05)))
+thread.start()
+thread.join()
+"""
+    done, trace = profiled(tmp_path, source)
+    assert done.stdout.startswith("tensor([True, True])\ntorch.Size([1])\n")
+    assert (len(trace.steps()), len(trace.of("cpu_op", "aten::linear"))) == (3, 9)
+
+
 def test_under_torchrun_each_rank_writes_its_own_trace(tmp_path):
     source = """
 torch.distributed.init_process_group("gloo")

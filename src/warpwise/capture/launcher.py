@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from warpwise.capture.child import command_for
-from warpwise.capture.host.stacks import Zone, root_at
+from warpwise.capture.host.stacks import Zone, hide_stack
 from warpwise.capture.plan import Plan
 from warpwise.capture.program import Program
 from warpwise.capture.run_folder import Rank, RunFolder
@@ -41,7 +41,7 @@ def become(command: list[str]) -> NoReturn:
 
 
 def record(request: str, *arguments: str) -> None:
-    root_at(sys._getframe(), Zone.OURS)
+    hide_stack(sys._getframe(), Zone.OURS)
     target, is_module, plan, path, then = json.loads(request)
     program = Program(target, list(arguments), is_module)
     program.prepare()
@@ -73,7 +73,7 @@ class _Supervisor:
         self._session = Session(folder, plan, program.command, self._window_closed)
         # Registered first, so it runs last: after the program's threads and its own exit functions.
         atexit.register(self._conclude)
-        os._exit = self._exit  # type: ignore[assignment]
+        os._exit = self._exit
         for number in _ENDING_SIGNALS:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, self._on_signal)

@@ -10,7 +10,7 @@ from importlib.machinery import PathFinder, SourceFileLoader, SourcelessFileLoad
 from types import ModuleType, TracebackType
 from typing import NamedTuple
 
-from warpwise.capture.host.stacks import Zone, root_at
+from warpwise.capture.host.stacks import Zone, hide_stack
 from warpwise.capture.sources import PACKAGE, adopt
 from warpwise.errors import MissingFileError
 
@@ -76,7 +76,7 @@ class Program(NamedTuple):
         raise KeyboardInterrupt  # Python shuts down in order, and then dies of SIGINT
 
     def _execute(self) -> None:
-        root_at(sys._getframe(), Zone.USER)
+        hide_stack(sys._getframe(), Zone.USER)
         if self.is_module or self._is_archive():
             name = self.target if self.is_module else "__main__"
             runpy._run_module_as_main(name, self.is_module)  # type: ignore[attr-defined]

@@ -40,13 +40,14 @@ class Session:
         folder: RunFolder,
         plan: Plan,
         command: Sequence[str],
-        on_complete: Callable[[], object] = lambda: None,
+        on_complete: Callable[[], None] = lambda: None,
     ) -> None:
         self.notes: list[str] = []
         self.sampler: str | None = None
         self.recording_is_complete = on_complete
         self._folder, self._plan, self._command, self._cores = folder, plan, list(command), usable_cores()
         self._main_thread, self._patches = MainThreadCalls(), Patches()
+        self._home = threading.current_thread()
         self._bridge: Bridge | None = None
         self._recorder: Recorder | None = None
         self._timer: threading.Timer | None = None
@@ -102,7 +103,7 @@ class Session:
         from warpwise.capture.pytorch.bridge import Bridge
 
         if hasattr(torch, "profiler"):
-            self._bridge = Bridge(torch, self._plan, self, self._main_thread)
+            self._bridge = Bridge(torch, self._plan, self, self._main_thread, self._home)
         elif getattr(torch.__spec__, "_initializing", False):  # the window opened in the middle of its import
             self._after(0.05, lambda: self._notice_pytorch(sys.modules.get("torch", torch)))
 
@@ -151,7 +152,7 @@ class Session:
                 self.notes.append(str(error))
 
     def _header(self, recorded: Recorded, theirs: "TorchTrace | None", end_ns: int) -> dict[str, Any]:
-        header = {"schemaVersion": 1, "displayTimeUnit": "ms", "baseTimeNanoseconds": self._start_ns}
+        header: dict[str, Any] = {"schemaVersion": 1, "baseTimeNanoseconds": self._start_ns}
         header |= theirs.header if theirs else {}
         header.pop("traceName", None)
         properties = {

@@ -15,7 +15,7 @@ from typing import Any
 from warpwise.capture import events
 from warpwise.capture.events import DeviceName, Event, Recorded
 from warpwise.capture.host.sampler import INTERVAL_NS, StackSampler
-from warpwise.capture.host.stacks import observe
+from warpwise.capture.host.stacks import Zone, hide_stack, observe
 from warpwise.capture.host.track import Region, Track
 from warpwise.errors import WarpwiseError
 from warpwise.telemetry import spans
@@ -168,7 +168,10 @@ class Recorder:
 def _start_in_worker(interval_ns: int) -> Recorder:
     """An executor of the user's may turn out to run its tasks in the process that is recording already."""
     here = next((recorder for recorder in _running[::-1] if not recorder.in_worker), None)
-    return here or Recorder(interval_ns, in_worker=True)
+    if here is not None:
+        return here
+    hide_stack(sys._getframe(), Zone.RUNTIME)
+    return Recorder(interval_ns, in_worker=True)
 
 
 def _work_event(work: DeviceWork, correlation: int, start: int, end: int) -> Event:

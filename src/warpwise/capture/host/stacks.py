@@ -44,12 +44,14 @@ class Call:
 
 
 _THREAD = Call(None, None, Zone.HOST)
-_ROOTS: dict[FrameType, Call] = {}
 
 
-def root_at(frame: FrameType, zone: Zone) -> None:
-    """Hides `frame` and its callers, and puts all that it calls in `zone`."""
-    _ROOTS[frame] = Call(None, None, zone)
+def hide_stack(frame: FrameType | None, zone: Zone) -> None:
+    """Hides `frame` and its callers, and puts all that they call in `zone`."""
+    while frame is not None:
+        if frame.f_trace is None or type(frame.f_trace) is Call:
+            frame.f_trace = Call(None, None, zone)
+        frame = frame.f_back
 
 
 def observe(frame: FrameType | None) -> Call | None:
@@ -57,7 +59,7 @@ def observe(frame: FrameType | None) -> Call | None:
     unknown = []
     call = _THREAD
     while frame is not None:
-        known = _ROOTS.get(frame) or frame.f_trace
+        known = frame.f_trace
         # A generator may have another caller each time that it is resumed.
         if type(known) is Call and not frame.f_code.co_flags & RESUMABLE:
             call = known
@@ -74,11 +76,14 @@ def _call_of(frame: FrameType, parent: Call) -> Call:
     if type(mark) is Call and mark.caller is caller:
         return mark
     code = frame.f_code
+    file = code.co_filename
+    if file == "<dynamic-code>":  # cloudpickle's name for all that it sends
+        file = str(frame.f_globals.get("__file__", file))
     # The main program of a notebook or of `python -c` has no file.
-    typed_in = code.co_filename.startswith("<") and frame.f_globals.get("__name__") == "__main__"
-    shown, zone = place(Owner.USER if typed_in else owner_of(code.co_filename), parent.zone)
+    typed_in = file.startswith("<") and frame.f_globals.get("__name__") == "__main__"
+    shown, zone = place(Owner.USER if typed_in else owner_of(file), parent.zone)
     shown = shown and parent.depth < MAX_DEPTH
-    name = frame_name(code.co_filename, code.co_firstlineno, code.co_name) if shown else None
+    name = frame_name(file, code.co_firstlineno, code.co_name) if shown else None
     call = Call(name, caller, zone)
     if mark is None or type(mark) is Call:
         frame.f_trace = call

@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -37,12 +38,15 @@ class Listener(Protocol):
 
 
 class Bridge:
-    def __init__(self, torch: Any, plan: Plan, listener: Listener, main_thread: MainThreadCalls) -> None:
+    def __init__(
+        self, torch: Any, plan: Plan, listener: Listener, main_thread: MainThreadCalls, home: threading.Thread
+    ) -> None:
+        """`home` is the thread that will call `finish`."""
         self.notes: list[str] = []
         self.steps: list[Event] = []
         self.unprofiled_step_us: float | None = None
         self._torch, self._plan, self._listener, self._main_thread = torch, plan, listener, main_thread
-        self._home = (os.getpid(), threading.current_thread())
+        self._pid, self._home = os.getpid(), home
         self._patches, self._waiting = Patches(), Patches()
         self._lock = threading.Lock()
         self._open: Window | None = None
@@ -74,32 +78,34 @@ class Bridge:
 
     def _guarded(self, action: Callable[[], object]) -> None:
         """Whatever goes wrong here, the program goes on. A signal may arrive in the middle of an action."""
-        if self._idle or os.getpid() != self._home[0] or not self._lock.acquire(blocking=False):
+        if self._idle or os.getpid() != self._pid or not self._lock.acquire(blocking=False):
             return
         try:
             action()
         except Exception as error:
             self._idle = True
+            with suppress(Exception):
+                self._stand_down()
             self.notes.append(f"PyTorch's profiler failed: {type(error).__name__}: {error}")
         finally:
             self._lock.release()
 
     def _attach(self) -> None:
         torch = self._torch
-        if torch.autograd._profiler_enabled():
+        if torch.autograd._profiler_enabled() and Window.running is None:
             self._idle = True
             self.notes.append("PyTorch's profiler was running already, so its operators are not in this run")
             return
-        self._main_thread.open()
         self._give_way_to_the_script()
         if self._plan.by_steps:
             StepWatch(torch, self._patches, self._on_step)
         # Starting a profiler starts the GPU driver, and the script may yet set CUDA_VISIBLE_DEVICES or fork.
         if torch.backends.cuda.is_built() and not uses_cuda(torch) and torch.cuda.device_count():
             torch.cuda._lazy_call(partial(self._guarded, self._open_whole))
-            self._wait_for_a_module()
         else:
             self._open_whole()
+        if self._open is None:
+            self._wait_for_a_module()
 
     def _wait_for_a_module(self) -> None:
         def hook(*_: object) -> None:
@@ -109,13 +115,14 @@ class Bridge:
         self._waiting.callback(self._torch.nn.modules.module.register_module_forward_pre_hook(hook).remove)
 
     def _open_whole(self) -> None:
-        if threading.current_thread() is self._home[1] and not in_backward(self._torch):
+        if threading.current_thread() is self._home and not in_backward(self._torch):
             self._waiting.close()
             if self._open is None and not self._count:
-                self._whole = self._start()
+                self._whole = self._start(with_memory=False)  # a forked child could not mute that
 
-    def _start(self) -> Window:
-        self._open = window = Window(self._torch)
+    def _start(self, with_memory: bool) -> Window:
+        self._main_thread.open()
+        self._open = window = Window(self._torch, with_memory)
         self._watcher = threading.Thread(
             target=untraced, args=(self._watch_size, window), name="warpwise-size"
         )
@@ -135,6 +142,8 @@ class Bridge:
     def _stand_down(self) -> None:
         self._waiting.close()
         self._stop()
+        if self._open is not None:
+            self.notes.append("PyTorch's profiler was left running by another thread, so its trace is lost")
         self._open = None
         self._idle = True
 
@@ -156,7 +165,7 @@ class Bridge:
         self._cut.append(window)
         with span(PAUSE):
             self._stop()
-            if window is self._whole and len(self._cut) == 1 and not window.called_modules():
+            if not self._count and len(self._cut) == 1 and not window.called_modules():
                 self._wait_for_a_module()
 
     def _give_way_to_the_script(self) -> None:
@@ -211,7 +220,8 @@ class Bridge:
             step_us = self.unprofiled_step_us
             gpu = self._torch.cuda.current_device() if uses_cuda(self._torch) else None
             self._listener.window_opens(step_us and 1500 * step_us * self._plan.steps, gpu)
-            self._stepped = self._start()
+            # The CPU's allocator knows only what came after the start, and complains of the rest.
+            self._stepped = self._start(with_memory=gpu is not None)
 
     def _time_steps(self) -> None:
         synchronize(self._torch)

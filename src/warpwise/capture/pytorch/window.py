@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, ClassVar
 
 from warpwise.capture.pytorch.module_paths import ModuleLinks, module_addresses
 from warpwise.capture.pytorch.patches import Patches
@@ -20,9 +20,11 @@ from warpwise.capture.untraced import untraced
 
 
 class Window:
-    """Records operators with stacks, shapes and memory, from when it is made until `stop`."""
+    """Records operators with stacks and shapes, from when it is made until `stop`."""
 
-    def __init__(self, torch: Any) -> None:
+    running: ClassVar["Window | None"] = None  # a process can have one
+
+    def __init__(self, torch: Any, with_memory: bool) -> None:
         self._torch = torch
         self.thread = threading.current_thread()
         self.imports = 0  # how many imports of libraries are under way
@@ -30,15 +32,15 @@ class Window:
         self._links = ModuleLinks()
         self._addresses: dict[str, int] | None = None
         self._patches = Patches()
-        # On the CPU, the allocator knows only what came after the start, and complains of the rest.
         self._profiler = torch.profiler.profile(
-            record_shapes=True, profile_memory=torch.cuda.is_available(), with_stack=True
+            record_shapes=True, profile_memory=with_memory, with_stack=True
         )
         with warnings.catch_warnings(action="ignore"), _quiet_kineto():
             self._profiler.prepare_trace()
         self.renames = _names_of_running_frames()
         self.start_ns = time.time_ns()
         self._profiler.start_trace()
+        self._patches.put(Window, "running", self)
         self._skip_imports()
         # A model that is local to `main` has gone by the time that the recording of a whole script ends.
         self._patches.put(torch.nn.Module, "__del__", lambda module: self._links.note(module))
@@ -49,6 +51,12 @@ class Window:
         with warnings.catch_warnings(action="ignore"):
             self._profiler.stop_trace()
         self._links.note_living(self._torch)
+
+    def mute(self) -> None:
+        """For a forked child, such as a data loader's: it inherits the profiler, and cannot stop it safely."""
+        self._patches.close()
+        sys.setprofile(None)
+        self._torch.autograd._enable_record_function(False)
 
     def called_modules(self) -> dict[str, int]:
         if self._addresses is None:
@@ -79,6 +87,15 @@ class Window:
                 self.imports -= 1
 
         self._patches.put(machinery, "_load_unlocked", load_unseen)
+
+
+def _mute_in_forked_child() -> None:
+    if Window.running is not None:
+        Window.running.mute()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_mute_in_forked_child)
 
 
 class ScriptsWindow:

@@ -113,7 +113,7 @@ class _Chain:
             return UsageLog(None, None, self._notes)
         try:
             lines = self._process.communicate(timeout=FINISH_TIMEOUT_S)[0].splitlines()
-        except subprocess.TimeoutExpired:
+        except (subprocess.TimeoutExpired, OSError):
             return UsageLog(None, None, [*self._notes, f"no {self._title}: its process did not answer"])
         notes = self._notes + [line.removeprefix(NOTE) for line in lines if line.startswith(NOTE)]
         table = [line for line in lines if not line.startswith(NOTE)]
@@ -126,7 +126,7 @@ class _Chain:
         """The end of its input lets a sampler give the counters back before it goes."""
         process, self._process = self._process, None
         if process is not None and process.stdin is not None:
-            with process:
+            with suppress(OSError), process:
                 process.stdin.close()
                 try:
                     process.wait(timeout=2)

@@ -7,7 +7,7 @@ the calls matters, and nothing is decoded until sampling has stopped, since that
 import ctypes
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from warpwise.capture.usage import cupti_api as api
@@ -29,7 +29,7 @@ SPARE_SAMPLES = 1000
 
 class PmSampler:
     def __init__(self, ordinal: int, interval_ns: int) -> None:
-        self.metrics = tuple(COUNTERS)
+        self.metrics: Sequence[str] = tuple(COUNTERS)
         self.notes: list[str] = []
         self._interval_ns = interval_ns
         names = [f"{counter}.avg.pct_of_peak_sustained_elapsed".encode() for counter in COUNTERS.values()]
