@@ -8,11 +8,12 @@ from warpwise.analysis.attribution import Attribution
 from warpwise.analysis.names import function_name
 from warpwise.analysis.nesting import Nest, depths
 from warpwise.readers.trace.assembly import span_order
+from warpwise.readers.trace.columns import Interner
 from warpwise.readers.trace.matching import lookup, match
-from warpwise.readers.trace.model import Ints, Kind
+from warpwise.readers.trace.model import Ints, Kind, Mask
 
 _BACKWARD_CALLS = ("backward", "_engine_run_backward")
-_NOTABLE_OVERLAP = 0.1  # of an annotation's length
+_NOTABLE_OVERLAP = 0.1  # of an annotation's length, in a trace that has only host time
 
 
 class Calls(NamedTuple):
@@ -36,7 +37,9 @@ def find_callers(attribution: Attribution) -> Calls:
     main_part = _longest_parts(span, host_ns, len(spans))
 
     linked = parent.copy()
-    _hang_autograd(attribution, nest, span, linked)
+    tops = np.flatnonzero(parent < 0)
+    waiter = _waiters(attribution, span[tops])
+    linked[tops] = lookup(main_part, waiter)
     tasks, spawns = _spawns(attribution)
     linked[main_part[tasks]] = main_part[spawns]
     depth = depths(linked)
@@ -60,8 +63,8 @@ def _nested(attribution: Attribution) -> tuple[Ints, Nest]:
     """All spans but runtime calls, with annotations cut where a span that they cross begins or ends."""
     spans = attribution.spans
     span = np.flatnonzero(spans.kind != Kind.RUNTIME).astype(np.int32)
-    nest = Nest.of(spans, span)
-    row, moment = _cuts(attribution, nest, spans.kind[span])
+    nest = Nest(spans.thread[span], spans.start[span], _ends(attribution)[span])
+    row, moment = _cuts(attribution, nest, _is_annotation(attribution)[span])
     if not len(row):
         return span, nest
     order = np.lexsort((moment, row))
@@ -76,9 +79,34 @@ def _nested(attribution: Attribution) -> tuple[Ints, Nest]:
     return span[order], Nest(spans.thread[span[order]], start[order], end[order])
 
 
-def _cuts(attribution: Attribution, nest: Nest, kind: Ints) -> tuple[Ints, Ints]:
+def _ends(attribution: Attribution) -> Ints:
+    """Under torch.compile, PyTorch misses the return of some built-ins. None can outlive its caller."""
+    spans = attribution.spans
+    built_ins = attribution.spans_where(lambda name: name.startswith("<built-in"), Kind.FRAME)
+    frames = attribution.spans_where(lambda name: not name.startswith("<built-in"), Kind.FRAME)
+    caller = attribution.enclosing(frames, spans.thread[built_ins], spans.start[built_ins] - 1)
+    late = (
+        (caller >= 0)
+        & (spans.end[built_ins] > spans.end[caller])
+        & (spans.start[built_ins] < spans.end[caller])
+    )
+    if not late.any():
+        return spans.end
+    end = spans.end.copy()
+    end[built_ins[late]] = end[caller[late]]
+    return end
+
+
+def _is_annotation(attribution: Attribution) -> Mask:
+    """Spans that code opens and closes by hand. torch.compile files its own among the operators."""
+    marked = np.zeros(len(attribution.spans), bool)
+    marked[attribution.spans_where(None, Kind.STEP, Kind.ANNOTATION)] = True
+    marked[attribution.spans_where(lambda name: "::" not in name, Kind.OPERATOR)] = True
+    return marked
+
+
+def _cuts(attribution: Attribution, nest: Nest, is_annotation: Mask) -> tuple[Ints, Ints]:
     """Every annotation crosses the calls that open and close it. Only an overlap that matters makes a cut."""
-    is_annotation = (kind == Kind.STEP) | (kind == Kind.ANNOTATION)
     annotations = np.flatnonzero(is_annotation)
     rows, moments = [annotations[:0]], [nest.start[:0]]
     for at_start in (True, False):
@@ -90,8 +118,10 @@ def _cuts(attribution: Attribution, nest: Nest, kind: Ints) -> tuple[Ints, Ints]
             moment = nest.end[other] if at_start else nest.start[other]
             low, high = (start, moment) if at_start else (moment, end)
             thread = nest.group[row]
-            has_work = attribution.launches_before(thread, low) < attribution.launches_before(thread, high)
-            matters = has_work | (high - low > _NOTABLE_OVERLAP * (end - start))
+            if len(attribution.work):
+                matters = attribution.launches_before(thread, low) < attribution.launches_before(thread, high)
+            else:
+                matters = high - low > _NOTABLE_OVERLAP * (end - start)
             # Of two annotations that cross, the later is cut.
             cut = matters & (start < moment) & (moment < end) & (at_start | ~is_annotation[other])
             rows.append(row[cut])
@@ -100,24 +130,19 @@ def _cuts(attribution: Attribution, nest: Nest, kind: Ints) -> tuple[Ints, Ints]
     return np.concatenate(rows), np.concatenate(moments)
 
 
-def _hang_autograd(attribution: Attribution, nest: Nest, span: Ints, parent: Ints) -> None:
-    """Puts what autograd's threads do under whatever the thread that waits for them is in at the time."""
+def _waiters(attribution: Attribution, tops: Ints) -> Ints:
+    """For each outermost span of one of autograd's threads, the call that waits for it; for others, -1."""
     spans = attribution.spans
     nodes = attribution.autograd_nodes
     waiting = _waiting_spans(attribution, nodes)
     is_autograd = np.zeros(len(attribution.trace.threads), bool)
     is_autograd[spans.thread[nodes]] = True
     is_autograd[spans.thread[waiting]] = False
-    tops = np.flatnonzero(parent < 0)
-    tops = tops[is_autograd[spans.thread[span[tops]]]]
-    if not len(tops):
-        return
-    process = np.unique([thread.pid for thread in attribution.trace.threads], return_inverse=True)[1]
+    process = Interner[str]().numbers([thread.pid for thread in attribution.trace.threads])
     waiting = waiting[np.lexsort((-spans.end[waiting], spans.start[waiting], process[spans.thread[waiting]]))]
     waits = Nest(process[spans.thread[waiting]], spans.start[waiting], spans.end[waiting])
-    moment = spans.start[span[tops]]
-    waiter = lookup(waiting, waits.at(process[spans.thread[span[tops]]], moment))
-    parent[tops] = nest.at(lookup(spans.thread, waiter), moment)
+    thread = spans.thread[tops]
+    return lookup(waiting, waits.at(np.where(is_autograd[thread], process[thread], -1), spans.start[tops]))
 
 
 def _waiting_spans(attribution: Attribution, nodes: Ints) -> Ints:

@@ -10,7 +10,7 @@ from warpwise.readers.trace.model import Trace
 from warpwise.readers.trace.reader import Progress, read_trace
 from warpwise.readers.trace.source import estimate_unpacked_bytes
 
-_WORTH_A_WORKER_BYTES = 24 << 40  # as long to decode as a worker takes to start
+_WORTH_A_WORKER_BYTES = 24 << 20  # as long to decode as a worker takes to start
 _MOST_WORKERS_FOR_ONE_FILE = 16  # past this, joining the pieces sets the pace
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -26,8 +26,8 @@ def map_for(files: Sequence[Path], most_workers: int, cluster: Any = None) -> Ab
     workers = min(sum(map(estimate_unpacked_bytes, files)) // _WORTH_A_WORKER_BYTES, most_workers)
     if cluster is None and workers < 2:
         return nullcontext(map)
-    from warpwise.runtime.machine import usable_cores
     from warpwise.runtime.standalone import worker_map
+    from warpwise.telemetry.machine import usable_cores
 
     if cluster is not None:
         return worker_map(cluster=cluster)

@@ -19,7 +19,7 @@ from warpwise.readers.trace.events import DECODE_ERRORS, Ending, Event, ExactEve
 from warpwise.readers.trace.model import Ints, Kind, Memory, Spans, Table, Work
 from warpwise.readers.trace.pieces import Piece, text_of
 
-_IGNORED, _FLOW, _INSTANT = 0, 20, 21
+_BROKEN, _IGNORED, _FLOW, _INSTANT = -1, 0, 20, 21
 _CATEGORIES: dict[str, int] = {
     category: code
     for code, categories in {
@@ -143,10 +143,8 @@ class _Columns:
         self.thread = self.threads.numbers([(str(pid), str(tid)) for _, _, pid, tid in sorts])[sort]
         self.code = np.array([_code(cat, ph) for cat, ph, _, _ in sorts], np.int8)[sort]
         self.is_flow_start = np.array([ph == "s" for _, ph, _, _ in sorts], np.int8)[sort]
-        timeless = (start == _NO_TIME) & (self.code != _IGNORED)
-        self.code[timeless] = _IGNORED
-        unnamed = np.array([bool(cat) != bool(ph) and ph in ("", "X") for cat, ph, _, _ in sorts], bool)[sort]
-        ending.skipped += int(np.count_nonzero(timeless | unnamed))
+        self.code[(start == _NO_TIME) & (self.code != _IGNORED)] = _BROKEN
+        ending.skipped += int(np.count_nonzero(self.code == _BROKEN))
 
     def batch(self) -> Batch:
         tables = self._spans(), self._work(), self._flow_ends(), self._memory()
@@ -227,8 +225,12 @@ class _Columns:
 
 def _code(category: str, phase: str) -> int:
     code = _CATEGORIES.get(category.lower(), _IGNORED)
-    phases = ("s", "f") if code == _FLOW else ("i", "I") if code == _INSTANT else ("X",)
-    return code if phase in phases else _IGNORED
+    if code == _IGNORED:
+        return _BROKEN if phase == "X" and not category else code
+    if code in (_FLOW, _INSTANT):
+        return code if phase in (("s", "f") if code == _FLOW else ("i", "I")) else _IGNORED
+    # Instants, counters, metadata and arrows may share a category with spans.
+    return code if phase == "X" else _IGNORED if phase in ("i", "I", "C", "M", "s", "t", "f") else _BROKEN
 
 
 def _pick(events: list[Event], rows: Ints) -> list[Event]:

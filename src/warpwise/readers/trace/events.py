@@ -9,15 +9,16 @@ from typing import Any
 import msgspec
 
 from warpwise.readers.trace import lenient, limits
-from warpwise.readers.trace.pieces import next_event_start
+from warpwise.readers.trace.pieces import PHASE_KEY, next_event_start
 
 DECODE_ERRORS = (msgspec.MsgspecError, UnicodeDecodeError)
 _STRETCH_BYTES = 1 << 14  # tried at once, in a piece that has damage somewhere
 _MAX_REPAIR_BYTES = 1 << 20
+_MAX_TRIES = 32  # between two starts of events; more than that is noise, and is skipped as one
 
 _SEPARATORS = re.compile(rb"[\s,]*+")
-_END_OF_LIST = re.compile(rb"\](?![\s,\[]*+\{)")
-_END_AFTER_JUNK = re.compile(rb'\](?=\s*+(?:,\s*+"[^"]*+"\s*+:|\}?\s*+\Z))')
+_END_OF_LIST = re.compile(rb'\]\s*+(?:,\s*+"|\})')
+_AFTER_JUNK = re.compile(rb'[^:\s]\s*+(?=\{\s*+"[^"\\\n]{1,64}"\s*+:|\]\s*+(?:,\s*+"|\}?\s*+\Z))')
 _STRICT = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
@@ -67,6 +68,7 @@ class _Scan:
     decoder: msgspec.json.Decoder[Any]
     events: list[Event] = field(default_factory=list)
     ending: Ending = field(default_factory=Ending)
+    after_damage: bool = False
 
     def run(self) -> None:
         if self._take(self.text):
@@ -77,7 +79,7 @@ class _Scan:
             if self._take(self.text[position:stop]):
                 position = stop
             while position < stop:
-                position = self._step(position)
+                position = self._up_to_next_event(position)
 
     def _take(self, text: bytes) -> bool:
         """Keeps the events of `text` if all of it is sound."""
@@ -87,23 +89,29 @@ class _Scan:
             self.events += self.decoder.decode(b"".join((b"[", memoryview(text)[:end], b"]")))
         except DECODE_ERRORS:
             return False
+        self.after_damage = False
         return True
 
-    def _step(self, position: int) -> int:
-        """Deals with the one thing at `position`, and returns where the next begins."""
+    def _up_to_next_event(self, position: int) -> int:
+        stop = self._next_start(position)
+        if self._take(self.text[position:stop]):
+            return stop
+        for _ in range(_MAX_TRIES):
+            position = _SEPARATORS.match(self.text, position).end()  # type: ignore[union-attr]
+            if position >= stop:
+                return position
+            position = self._step(position, stop)
+        return position if position >= stop else self._skip(stop)
+
+    def _step(self, start: int, stop: int) -> int:
+        """Deals with the one thing at `start`, and returns where it ends."""
         text = self.text
-        if (start := _SEPARATORS.match(text, position).end()) > position:  # type: ignore[union-attr]
-            return start
-        if _END_OF_LIST.match(text, start):
+        if text[start] == ord("]") and self._ends_list(start):
             self.ending.closed = True
             return self._leave(start + 1)
-        stop = self._next_start(start)
         if text[start] != ord("{"):
-            self.ending.skipped += 1
-            end_of_list = _END_AFTER_JUNK.search(text, start + 1, stop)
-            return end_of_list.start() if end_of_list else stop
-        if self._take(text[start:stop]):
-            return stop
+            junk = _AFTER_JUNK.search(text, start, stop)
+            return self._skip(junk.end() if junk else stop)
         # What looked like the next event may be inside this one, and the list may end after it.
         length = _length_of_object(text, start)
         if length is None:
@@ -115,21 +123,28 @@ class _Scan:
 
     def _repair(self, start: int, stop: int) -> int:
         if stop - start > _MAX_REPAIR_BYTES:
-            self.ending.skipped += 1
-            return stop
+            return self._skip(stop)
         parsed = lenient.parse_object(self.text[start:stop])
         if not parsed.closed and stop == len(self.text):
-            if (end_of_list := _END_AFTER_JUNK.search(self.text, start)) is None:
-                return self._leave(start)
-            if self.text[start : end_of_list.start()].rstrip().endswith(b"}"):
-                return self._repair(start, end_of_list.start())
             return self._leave(start)
         members = {key: value for key, value in parsed.value.items() if _fits(key, value)}
-        if "ph" in members and self._take(msgspec.json.encode(members)):
-            self.ending.repaired += 1
-        else:
-            self.ending.skipped += 1
+        is_event = "ph" in members and ("ts" in members or members["ph"] == "M")
+        if not (is_event and self._take(msgspec.json.encode(members))):
+            return self._skip(start + parsed.end)
+        self.ending.repaired += 1
+        self.after_damage = True
         return start + parsed.end
+
+    def _skip(self, stop: int) -> int:
+        self.ending.skipped += 1
+        self.after_damage = True
+        return stop
+
+    def _ends_list(self, position: int) -> bool:
+        """A bracket in damaged text may be part of the damage: it is, if events follow here or further on."""
+        if _END_OF_LIST.match(self.text, position) and not self.after_damage:
+            return True
+        return not (PHASE_KEY.search(self.text, position) or self.text[-256:].rstrip().endswith(b","))
 
     def _leave(self, start: int) -> int:
         self.ending.rest = self.text[start:]

@@ -18,6 +18,7 @@ _KEY = re.compile(_KEY_TEXT)
 _STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
 # A quote ends a string when what follows could follow a string.
 _AFTER_MEMBER = re.compile(rb'"(?=\s*+(?:,\s*+"|,?\s*+\}|\Z|,\s*+\Z|' + _KEY_TEXT + rb"))")
+_BEFORE_JUNK = re.compile(rb'"(?=[^"]{0,16}+"[\w ]++"\s*+:)')
 _AFTER_ITEM = re.compile(rb'"(?=\s*+(?:[,\]}]|\Z))')
 _DECIMAL_COMMA = re.compile(rb"-?\d++,\d++(?:[eE][-+]?\d++)?")
 _WORD = re.compile(rb'[^,\]}"\n]*+')
@@ -50,6 +51,8 @@ class _Parser:
             if ahead == b"}":
                 self.position += 1
                 return members, True
+            if ahead == b"]" and depth == 1 and self._last_byte() == b"}":
+                return members, True  # a brace was lost, and the list around this object ends here
             if key := _KEY.match(self.text, self.position):
                 self.position = key.end()
                 members[_unescape(key[1])] = self._value(depth, in_object=True)
@@ -87,10 +90,16 @@ class _Parser:
         closing = _AFTER_MEMBER if in_object else _AFTER_ITEM
         start = self.position + 1
         proper = _STRING.match(self.text, self.position)
-        quote = (proper and closing.match(self.text, proper.end() - 1)) or closing.search(self.text, start)
+        quote = proper and (
+            closing.match(self.text, proper.end() - 1) or _BEFORE_JUNK.match(self.text, proper.end() - 1)
+        )
+        quote = quote or closing.search(self.text, start)
         end = quote.start() if quote else len(self.text)
         self.position = min(end + 1, len(self.text))
         return _unescape(self.text[start:end])
+
+    def _last_byte(self) -> bytes:
+        return self.text[max(self.position - 64, 0) : self.position].rstrip()[-1:]
 
     def _skip(self, pattern: re.Pattern[bytes]) -> bytes:
         """Moves past `pattern`, and returns the byte after it."""

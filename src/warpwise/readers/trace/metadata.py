@@ -39,7 +39,7 @@ def read_metadata(header: bytes, trailer: bytes | None) -> Metadata:
 
 def _salvage(text: bytes) -> dict[str, Any]:
     keys: dict[str, Any] = {}
-    rest = (text if text.startswith(b"{") else b"{" + text)[:_MAX_REPAIR_BYTES]
+    rest = b"{" + text[text.find(b'"') : _MAX_REPAIR_BYTES]
     # A stray brace ends the object early; the keys after it still count.
     for _ in range(16):
         parsed = lenient.parse_object(rest)

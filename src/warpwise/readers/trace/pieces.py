@@ -7,6 +7,7 @@ comes before. The reader notices a wrong guess, because the piece before it ends
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from warpwise.errors import FormatError
@@ -19,6 +20,7 @@ _WINDOW_BYTES = 1 << 12
 _EVENT_START = re.compile(rb'[,}]\s*+(?=\{\s*+"[^"\\\n]{1,64}"\s*+:)')
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:?\s*+(?:\[|(?=\{))')
 _BARE_LIST = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\[")
+_OBJECT_OR_END = re.compile(rb"\s*+[{\]]")
 _LIST_OF_OBJECTS = re.compile(rb"\[(?=\s*+\{)")
 PHASE_KEY = re.compile(rb'"ph"\s*+:')
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
@@ -79,7 +81,8 @@ def _read_to_events(blocks: Iterator[bytes]) -> tuple[bytearray, int]:
 
 
 def _start_of_events(text: bytearray) -> int | None:
-    if bare := _BARE_LIST.match(text):
+    bare = _BARE_LIST.match(text)
+    if bare and _OBJECT_OR_END.match(text, bare.end()):
         return bare.end()
     first_event = PHASE_KEY.search(text)
     depth = position = 0
@@ -96,7 +99,7 @@ def _start_of_events(text: bytearray) -> int | None:
         return nested
     # The key itself is damaged: take the list that holds the first event.
     lists = list(_LIST_OF_OBJECTS.finditer(text, 0, first_event.start()))
-    return lists[-1].end() if lists else None
+    return lists[-1].end() if lists else bare.end() if bare else None
 
 
 def _cut_file(source: Source, start: int, piece_bytes: int) -> Iterator[tuple[Piece, float]]:
@@ -124,7 +127,7 @@ def _cut_stream(
     source: Source, text: bytearray, blocks: Iterator[bytes], piece_bytes: int
 ) -> Iterator[tuple[Piece, float]]:
     searched = 0
-    for block in blocks:
+    for block in chain([b""], blocks):
         text += block
         while (stop := next_event_start(text, max(piece_bytes, searched))) is not None:
             yield bytes(text[:stop]), source.fraction_read()
