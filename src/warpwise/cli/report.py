@@ -8,7 +8,6 @@ import typer
 from typer import Option
 
 from warpwise.cli.progress import reading_progress
-from warpwise.errors import ConfigError
 
 
 def command(
@@ -39,14 +38,10 @@ def command(
     """Explain a recording: findings, the calling tree, modules and kernels."""
     from warpwise.api.loading import render_html
     from warpwise.api.studying import study_of
-    from warpwise.report.files import print_json, write_page
+    from warpwise.report.files import print_json, refuse_overwrite, write_page
 
-    if (
-        html
-        and html.exists()
-        and any(read and read.exists() and html.samefile(read) for read in (path, usage, ncu))
-    ):
-        raise ConfigError(f"--html would overwrite {html}, which this report reads: name another file.")
+    if html:
+        refuse_overwrite(html, path, usage, ncu)
     with reading_progress() as progress:
         study = study_of(
             path,

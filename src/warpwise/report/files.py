@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from warpwise.errors import StorageError
+from warpwise.errors import ConfigError, StorageError
 
 
 def print_json(report: dict[str, Any]) -> None:
@@ -20,6 +20,18 @@ def print_json(report: dict[str, Any]) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(encoded + b"\n")
     sys.stdout.buffer.flush()
+
+
+def refuse_overwrite(page: Path, *inputs: Path | None) -> None:
+    """Stops a page from replacing a file that is read to make it. In a folder, that is any but a page."""
+    if not page.is_file():
+        return
+    holder = None if page.suffix.lower() in (".html", ".htm") else page.resolve().parent
+    for read in inputs:
+        if read and read.exists() and (read.samefile(page) or read.resolve() == holder):
+            raise ConfigError(
+                f"--html would overwrite {page}, which is part of the input: name another file."
+            )
 
 
 def write_page(path: str | os.PathLike[str], html: str) -> Path:

@@ -1,5 +1,6 @@
 """Findings that cost idle device time. Each nanosecond of a gap goes to one cause at most."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -21,6 +22,8 @@ from warpwise.readers.trace.model import Ints, Kind
 LONG_GAP_NS = (100_000, 500_000)
 # Fewer short gaps than this are chance, and no sign that launching is the limit.
 FEWEST_LAUNCHES = 10
+
+_PROFILER = re.compile(r"torch/profiler/profiler\.py|^warpwise: .* profiler$")
 
 
 def idle_findings(scene: Scene) -> Iterator[Finding]:
@@ -72,7 +75,9 @@ class _Idle:
         def overlap(rows: Ints) -> Ints:
             return union(analysis.spans.start[rows], analysis.spans.end[rows]).overlap(gaps.start, gaps.end)
 
-        profiler = analysis.spans_where(lambda name: "torch/profiler/profiler.py" in name, Kind.FRAME)
+        profiler = analysis.spans_where(
+            lambda name: bool(_PROFILER.search(name)), Kind.FRAME, Kind.ANNOTATION
+        )
         in_tasks = overlap(analysis.spans_where(None, Kind.TASK)) * ~self.scene.on_gpu[gaps.after]
         return overlap(profiler[analysis.device_ns(profiler) == 0]) + in_tasks
 
@@ -101,8 +106,9 @@ class _Idle:
             node = heaviest(nodes[members], waits.blocked_ns[members])
             blocked_us = int(waits.blocked_ns[members].sum()) / 1e3
             summary = (
-                f"The host blocked in {places.name(int(places.operator[node]) or node)} {times(len(members))} "
-                f"in mid-step, for {duration(blocked_us)} in all, which leaves the device with nothing queued."
+                f"The host blocked in {places.name(int(places.operator[node]) or node)} "
+                f"{times(len(members))} in mid-step, for {duration(blocked_us)} in all. After a wait the "
+                "device has nothing queued."
             )
             if waits.uploads[members].all():
                 advice = (
@@ -114,8 +120,8 @@ class _Idle:
                 )
             else:
                 advice = (
-                    "Keep the value on the device: no .item(), .cpu(), `if tensor:` or indexing by a mask here "
-                    "(torch.where and clamp do without). Read what you must at the end of the step."
+                    "Keep the value on the device: no .item(), .cpu(), `if tensor:` or indexing by a mask "
+                    "here (torch.where and clamp do without). Read what you must at the end of the step."
                 )
             return Words(summary, advice, wait_us=blocked_us)
 

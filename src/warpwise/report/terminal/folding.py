@@ -113,7 +113,7 @@ class Folding:
         if path := module.get("path"):
             path = path if len(names) == 1 else _INDEX.sub("*", path)
             # The rows above already spell the start of the path.
-            return re.sub(r".*\.(?=[^.\d*])", "", path), title
+            return re.sub(r".*\.(?=[^.\d*])", "", path), f"({title})"
         shapes = module.get("shapes") or ""
         # An input alone says little; with its weight, it tells one Linear from another.
         return title, shapes if len(names) == 1 and "×" in shapes else ""

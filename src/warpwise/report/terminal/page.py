@@ -93,18 +93,18 @@ def _warnings(warnings: list[str], width: int) -> list[Text]:
 
 def _footnotes(report: Report) -> list[str]:
     notes = list(report["notes"])
-    if usage := report["usage"]:
+    if (usage := report["usage"]) and usage["overall"]:
         levels = [
             f"{metric_label(metric)} {percent(level)}"
             for metric, level in usage["overall"].items()
             if level is not None
         ]
-        notes.append(f"Usage during device work: {', '.join(levels) or 'no samples'}.")
+        notes.append(f"Usage during device work: {', '.join(levels)}.")
     if counters := report["counters"]:
         notes.append(
             "* Nsight Compute's throughput, and how much of the row's time it was measured for "
             f"({percent(counters['coverage'])} of all)."
         )
-    if report["modules"] and (usage or counters):
+    if any(module["usage"] or module["counters"] for module in report["modules"]):
         notes[-1] += " A module's figures are of its forward work."
     return [*notes, "Small calls are left out: --html FILE and --json hold everything."]

@@ -1,0 +1,127 @@
+import io
+
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+import warpwise as ww
+from tests.explain.scenes import ADD, queued, report_of, two_layers
+from tests.support import corpus, run_cli
+from tests.trace.builder import TraceBuilder
+from warpwise.cli import progress
+from warpwise.report.terminal.page import show
+
+
+def printed(report, width=120, colour=False, **options):
+    if isinstance(report, TraceBuilder):
+        report = report_of(report) | {"source": "trace.json", "selection": {}}
+    console = Console(file=io.StringIO(), width=width, force_terminal=colour)
+    show(report, console=console, **options)
+    return console.file.getvalue()
+
+
+def tree_of(text):
+    return text[text.index("Calling tree") :].partition("\n\n")[0]
+
+
+@pytest.mark.parametrize("width", [80, 120])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "recordings/gpt-bf16",
+        "recordings/gpt-compiled",
+        "public/h100-bert.json.gz",
+        "public/cpu-only.json.gz",
+        "public/mi210-gpu-only.json.gz",
+        "public/two-ranks",
+    ],
+)
+def test_real_reports_fit_two_screens(path, width):
+    lines = printed(ww.load(corpus(path)).to_dict(), width).splitlines()
+    assert len(lines) <= 100
+    assert max(map(cell_len, lines)) <= width
+    assert not any(line.endswith(" ") for line in lines)
+
+
+def test_it_reads_from_findings_down_with_a_row_for_each_step_and_device():
+    text = printed(two_layers())
+    marks = (
+        "Findings",
+        "Try:",
+        "Calling tree",
+        "Kernels",
+        "ProfilerStep#1",
+        "ProfilerStep#2",
+        "\n0 NVIDIA",
+        "\n1 device 1",
+    )
+    positions = [text.index(mark) for mark in marks]
+    assert positions == sorted(positions)
+
+
+def test_like_modules_fold_unless_their_paths_differ():
+    assert "Linear ×2" in tree_of(printed(two_layers()))
+    paths = {"Linear_0": "mlp.up", "Linear_1": "mlp.down"}
+    tree = tree_of(printed(two_layers(warpwise={"format": 1, "module_paths": paths})))
+    assert "up (Linear_0)" in tree
+    assert "down (Linear_1)" in tree
+
+
+def test_library_frames_show_only_when_asked():
+    assert "_call_impl" not in printed(two_layers())
+    assert "_call_impl" in printed(two_layers(), library_frames=True)
+
+
+def test_kernel_names_are_short():
+    text = printed(queued(("Net_0", ADD, 100)))
+    assert "vectorized_elementwise_kernel<add>" in text
+    assert "at::native" not in text
+
+
+def test_a_long_run_of_wrappers_does_not_crowd_out_what_they_wrap():
+    trace = TraceBuilder()
+    for depth in range(100):
+        trace.frame(f"wrapper_{depth}", depth / 100, 1000 - depth / 50)
+    trace.frame("slow", 10, 700)
+    trace.frame("quick", 720, 200)
+    tree = tree_of(printed(trace))
+    assert "slow" in tree
+    assert "quick" in tree
+    assert len(tree.splitlines()) < 10
+
+
+@pytest.mark.parametrize("name", ["[red]", "[/bold]", "</script><b>x", ":smile:", "关数"])
+@pytest.mark.parametrize("colour", [False, True])
+def test_names_show_as_typed(name, colour):
+    assert name in tree_of(printed(two_layers(function=name), colour=colour))
+
+
+def test_control_characters_never_reach_the_terminal():
+    name = "a\x1b[2J\x07\x9b\r\u202eb"
+    trace = two_layers(
+        function=name, warpwise={"format": 1, "notes": [name], "module_paths": {"Linear_0": name}}
+    )
+    trace.kernel(name, 950, 1000, 900)
+    trace.metadata["deviceProperties"][0]["name"] = name
+    text = printed(trace)
+    assert r"a\x1b[2J" in text
+    assert text.replace("\n", "").isprintable()
+
+
+def test_piped_output_is_plain_even_in_ascii(tmp_path):
+    trace = two_layers().write(tmp_path / "trace.json")
+    result = run_cli("report", trace, env={"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Linear x2" in result.stdout
+    assert not {"\x1b", "?"} & set(result.stdout)
+
+
+def test_progress_shows_on_stderr_only_for_long_reads(capsys, monkeypatch):
+    with progress.reading_progress() as advance:
+        advance(0.5)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    with progress.reading_progress() as advance:
+        advance(0.25)
+        advance(0.5)
+    assert capsys.readouterr() == ("", "Reading: 25%\n")
