@@ -1,7 +1,7 @@
 """Several devices that share one piece of work."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MEGABYTE = 1 << 20
-# These say that the work was wrong or too large, and nothing against the device.
-_FAULTS_OF_THE_WORK = (GPUValueError, GPUMemoryError, KernelError)
 
 
 @dataclass(frozen=True)
@@ -127,33 +125,32 @@ class DeviceGroup:
     def _run(self, total: int, job: Callable[["DeviceContext", int, int], T]) -> list[T]:
         """Runs `job(context, offset, size)` for all shares at once. Even a failure waits for them all."""
         shares = self._shares(total)
-        if len(shares) < 2:
-            return [self._run_share(job, *share) for share in shares]
         sink = spans.sink
         origin = sink.spawned() if sink else 0
 
-        def run_on_thread(context: "DeviceContext", offset: int, size: int) -> T:
-            name = f"device {context.device.id}"
-            with sink.task(origin, name, "device", size) if sink else nullcontext():
-                return self._run_share(job, context, offset, size)
+        def run_share(context: "DeviceContext", offset: int, size: int) -> T:
+            with sink.task(origin, f"device {context.device.id}", "device", size) if sink else nullcontext():
+                return job(context, offset, size)
 
-        with ThreadPoolExecutor(len(shares), thread_name_prefix="warpwise-group") as threads:
-            futures = [threads.submit(run_on_thread, *share) for share in shares]
-        return [future.result() for future in futures]
+        with ThreadPoolExecutor(len(shares) or 1, thread_name_prefix="warpwise-group") as threads:
+            futures = {share[0]: threads.submit(run_share, *share) for share in shares}
+        errors = {context: future.exception() for context, future in futures.items()}
+        if faults := {context: error for context, error in errors.items() if _blames_device(error)}:
+            raise self._expel(faults) from next(iter(faults.values()))
+        return [future.result() for future in futures.values()]
 
-    def _run_share(
-        self, job: Callable[["DeviceContext", int, int], T], context: "DeviceContext", offset: int, size: int
-    ) -> T:
-        try:
-            return job(context, offset, size)
-        except _FAULTS_OF_THE_WORK:
-            raise
-        except GPUError as error:
-            with self._lock:
-                self._members = {
-                    member: weight for member, weight in self._members.items() if member is not context
-                }
-            raise GPUError(
-                f"{describe(context.device)} failed and has left the group; "
-                f"a new call will use the devices that remain. The cause: {error}"
-            ) from error
+    def _expel(self, faults: Mapping["DeviceContext", object]) -> GPUError:
+        with self._lock:
+            self._members = {
+                member: weight for member, weight in self._members.items() if member not in faults
+            }
+        accounts = (
+            f"{describe(context.device)} failed and has left the group ({error})"
+            for context, error in faults.items()
+        )
+        return GPUError(f"{'; '.join(accounts)}. The work is not complete: call again to use the rest")
+
+
+def _blames_device(error: BaseException | None) -> bool:
+    """Work that was wrong, or too large, says nothing against a device."""
+    return isinstance(error, GPUError) and not isinstance(error, GPUValueError | GPUMemoryError | KernelError)

@@ -116,8 +116,6 @@ class Wgsl(CFamily):
         "cast": "{type}({0})",
         "select": "select({2}, {1}, {0})",
         "remainder.i": "ww_remainder_{type}({0}, {1})",
-        "shl": "({0} << u32({1}))",
-        "shr": "({0} >> u32({1}))",
     }
 
     def __init__(self) -> None:
@@ -211,6 +209,8 @@ class Wgsl(CFamily):
 
     def operation(self, operation: ir.Op) -> str:
         operands = [self.expression(operand) for operand in operation.args]
+        if operation.name in ("shl", "shr"):
+            operands[1] = self._word(operation.args[1])
         if all(map(_is_known_early, operation.args)):
             # Overflow is an error in what WGSL works out before the launch, but it cannot see into a call.
             operands[0] = f"ww_late_{self.type(operation.args[0].dtype)}({operands[0]})"
@@ -229,10 +229,16 @@ class Wgsl(CFamily):
         return f"({field} != 0u)" if variable.dtype.kind == "b" else field
 
     def element(self, array: ir.Array, index: ir.Expr) -> str:
-        text = self.bare(index)
-        if _is_known_early(index):  # out of bounds, it would be an error even where it is never reached
-            text = f"ww_late_{self.type(index.dtype)}({text})"
-        return f"{_memory_name(array)}[u32({text})]"
+        text = self._word(index)
+        if isinstance(index, ir.Const) and array.size is not None and index.value >= array.size:
+            text = f"ww_late_u32({text})"  # or it would be an error even where it is never reached
+        return f"{_memory_name(array)}[{text}]"
+
+    def _word(self, number: ir.Expr) -> str:
+        """An index or the length of a shift, as the unsigned 32 bits that WGSL wants."""
+        if isinstance(number, ir.Const):
+            return f"{int(number.value) % 2**32}u"
+        return self.operation(ir.Op("cast", (number,), _WORD))
 
     def load(self, load: ir.Load) -> str:
         text = self.element(load.array, load.index)
@@ -291,3 +297,22 @@ class NarrowWgsl(Wgsl):
 
     numbers = NARROW
     types: ClassVar[Mapping[str, str]] = _TYPES
+
+
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+
+
+class WaryWgsl(Wgsl):
+    """For drivers that miscompile a comparison of a widened integer with a constant, as Mesa 22.3's does.
+
+    A zero that is known only at launch, the header's padding, hides both sides from their optimiser.
+    """
+
+    operations: ClassVar[Mapping[str, str]] = {
+        **Wgsl.operations,
+        **{
+            f"{name}.{dtype}": f"(({{0}} + {t}(ww_launch.ww_grid.w)) {sign} ({{1}} - {t}(ww_launch.ww_grid.w)))"
+            for name, sign in _COMPARISONS.items()
+            for dtype, t in (("int64", "i64"), ("uint64", "u64"))
+        },
+    }

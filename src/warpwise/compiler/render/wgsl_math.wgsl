@@ -24,11 +24,6 @@ fn ww_copysign(x: f32, y: f32) -> f32 {
     return bitcast<f32>(ww_magnitude(x) | (bitcast<u32>(y) & 0x80000000u));
 }
 
-fn ww_log2(x: f32) -> f32 {
-    if x < 0.0 || ww_isnan(x) { return ww_nan(); }
-    return log2(x);
-}
-
 // The series of 2 atanh(x / (2 + x)), for x from -0.3 to 0.42.
 fn ww_log1p_small(x: f32) -> f32 {
     let s = x / (2.0 + x);
@@ -36,10 +31,13 @@ fn ww_log1p_small(x: f32) -> f32 {
     return 2.0 * s * (1.0 + u * (1.0 / 3.0 + u * (1.0 / 5.0 + u * (1.0 / 7.0 + u / 9.0))));
 }
 
-fn ww_log(x: f32) -> f32 {
-    if x > 0.7 && x < 1.42 { return ww_log1p_small(x - 1.0); }
-    return ww_log2(x) * 0.69314718056;
+fn ww_log2(x: f32) -> f32 {
+    if x < 0.0 || ww_isnan(x) { return ww_nan(); }
+    if x > 0.7 && x < 1.42 { return ww_log1p_small(x - 1.0) * 1.44269504089; }
+    return log2(x);
 }
+
+fn ww_log(x: f32) -> f32 { return ww_log2(x) * 0.69314718056; }
 
 fn ww_log10(x: f32) -> f32 {
     let value = ww_log(x) * 0.43429448190;
@@ -50,7 +48,7 @@ fn ww_log10(x: f32) -> f32 {
 
 fn ww_log1p(x: f32) -> f32 {
     if x > -0.3 && x < 0.42 { return ww_log1p_small(x); }
-    return ww_log2(1.0 + x) * 0.69314718056;
+    return ww_log(1.0 + x);
 }
 
 fn ww_expm1(x: f32) -> f32 {
@@ -197,7 +195,7 @@ fn ww_pow(x: f32, y: f32) -> f32 {
         if ww_isfinite(result) { return 1.0 / result; }
     }
     if x < 0.0 && ww_isfinite(x) && !whole { return ww_nan(); }
-    let size = exp2(y * ww_log(abs(x)) * 1.44269504089);
+    let size = exp2(y * ww_log2(abs(x)));
     return select(size, ww_copysign(size, x), whole && floor(0.5 * y) != 0.5 * y);
 }
 

@@ -130,7 +130,7 @@ class OpenCLDriver(PortableDriver):
 
     def __init__(self, handle: Any, device: Device) -> None:
         super().__init__(device)
-        self._handle = handle
+        self.handle = handle
         self._clock = DeviceClock()
         self.renderer = OpenCL if "float64" in device.features else SinglePrecisionOpenCL
         with _faults(device):
@@ -172,7 +172,7 @@ class OpenCLDriver(PortableDriver):
 
     def compile(self, code: Code) -> Launch:
         for needed in extensions(code.text):
-            if needed not in self._handle.extensions.split():
+            if needed not in self.handle.extensions.split():
                 raise KernelError(
                     f"{code.details.name} needs the OpenCL extension {needed}, which {describe(self.device)} "
                     "lacks: use 32-bit types"
@@ -186,7 +186,7 @@ class OpenCLDriver(PortableDriver):
         return _Kernel(kernel, code.details.dynamic_shared)
 
     def _program(self, source: str) -> Any:
-        handle, options = self._handle, ["-w"]
+        handle, options = self.handle, ["-w"]
         if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         built = None

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from warpwise.compiler.pipeline import render_kernel
 from warpwise.compiler.render.base import Renderer
 from warpwise.compiler.types import FLOAT32, INT32, ArrayType, DType, ScalarType
-from warpwise.device.backends.portable import kernels
-from warpwise.device.backends.portable.kernels import HELD, PART, THREADS, TILE
+from warpwise.device.backends.portable.kernels import THREADS, Kernel, product, skeletons, softmax
 from warpwise.device.backends.portable.timing import series
 from warpwise.device.backends.protocol import (
     Code,
@@ -42,7 +41,7 @@ _COMBINATIONS: dict[Reduction, np.ufunc] = {"sum": np.add, "min": np.minimum, "m
 class _Program:
     """A kernel, compiled for the types of its first launch. Its arguments are arrays and integers."""
 
-    def __init__(self, driver: "PortableDriver", kernel: kernels.Kernel) -> None:
+    def __init__(self, driver: "PortableDriver", kernel: Kernel) -> None:
         self._driver = driver
         self._kernel = kernel
         self._launch: Launch | None = None
@@ -92,7 +91,7 @@ class PortableDriver(Driver):
         self._threads_take_turns = device.device_type == DeviceType.software and self.dialect == "opencl"
 
     def map(self, expression: Expression) -> Map:
-        kernel = kernels.mapping(expression.function, len(expression.inputs) == 2, expression.filters)
+        kernel = skeletons.mapping(expression.function, len(expression.inputs) == 2, expression.filters)
         program = _Program(self, kernel)
         threads = self.limits.threads_per_block if self._threads_take_turns else THREADS
 
@@ -108,7 +107,7 @@ class PortableDriver(Driver):
         binary = len(expression.inputs) == 2
         program = _Program(
             self,
-            kernels.reducing(
+            skeletons.reducing(
                 expression.function, binary, filters, combine, neutral, self._threads_take_turns
             ),
         )
@@ -133,12 +132,11 @@ class PortableDriver(Driver):
         return run
 
     def product(self, dtype: DType) -> Product:
-        program = _Program(self, kernels.multiplying(_computed_in(dtype).type))
+        program = _Program(self, product.multiplying(_computed_in(dtype).type))
 
         def run(queue: Any, a: DeviceArray, b: DeviceArray, result: DeviceArray) -> Work:
             (rows, terms), columns = a.shape, b.shape[1]
-            result = DeviceArray(result.memory, (rows, columns), dtype)
-            blocks = _cover(rows, TILE) * _cover(columns, TILE)
+            blocks = _cover(rows, product.TILE) * _cover(columns, product.TILE)
             return series(
                 [
                     program(queue, blocks, a, b, result, begin, min(begin + _TERMS_A_LAUNCH, terms))
@@ -150,18 +148,19 @@ class PortableDriver(Driver):
 
     def softmax(self, dtype: DType) -> Softmax:
         real = _computed_in(dtype)
-        short_rows, measure, merge, normalise = (
-            _Program(self, each) for each in kernels.normalising(real.type)
-        )
+        short_rows = _Program(self, softmax.normalising_short_rows(real.type))
+        measure = _Program(self, softmax.measure_parts)
+        merge = _Program(self, softmax.merge_parts)
+        normalise = _Program(self, softmax.normalise_parts)
 
         def run(queue: Any, source: DeviceArray, target: DeviceArray) -> Work:
-            length = source.shape[-1] if source.shape else 1
+            length = source.shape[-1]
             count = source.size // length
             rows, result = (DeviceArray(each.memory, (count, length), dtype) for each in (source, target))
-            if length <= PART:
-                team = 1 << (_cover(length, HELD) - 1).bit_length()
+            if length <= softmax.PART:
+                team = 1 << (_cover(length, softmax.HELD) - 1).bit_length()
                 return short_rows(queue, _cover(count * team, THREADS), rows, result, team)
-            parts = _cover(length, PART)
+            parts = _cover(length, softmax.PART)
             with self._scratch(queue, (count, parts), real, real) as figures:
                 return series(
                     [

@@ -8,7 +8,7 @@ from warpwise.device.backends.protocol import Work
 
 
 class Reading(NamedTuple):
-    """A start and an end on the device's clock, and the bounds that they put on its offset from the host's."""
+    """A start and an end on the device's clock, and bounds on its offset from the host's."""
 
     start: int
     end: int

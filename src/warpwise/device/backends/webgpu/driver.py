@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.compiler.render.wgsl import NarrowWgsl, Wgsl
+from warpwise.compiler.render.wgsl import NarrowWgsl, WaryWgsl, Wgsl
 from warpwise.device.backends.portable.driver import PortableDriver
 from warpwise.device.backends.protocol import Code, DeviceArray, Launch, Limits, Work
-from warpwise.device.backends.webgpu.queue import WORD, WebGpuQueue, faults, whole_words
+from warpwise.device.backends.webgpu.queue import WORD, WebGpuQueue, faults, plain_pipeline, whole_words
 from warpwise.device.backends.webgpu.shader import Shader
 from warpwise.device.selection import Device
 
@@ -16,6 +16,10 @@ _WANTED = {"timestamp-query", "shader-f16", "shader-int64", "shader-int64-atomic
 _LARGEST_ELEMENT = 8
 # Elements are addressed with 32 bits, and blocks beyond one dispatch's limit take further dispatches.
 _MOST_BYTES = _MOST_BLOCKS = 2**31 - 1
+_WIDE_COMPARISON = """
+@group(0) @binding(0) var<storage, read_write> answers: array<u32>;
+@compute @workgroup_size(4)
+fn main(@builtin(local_invocation_index) thread: u32) { answers[thread] = u32(i64(thread) < 3li); }"""
 
 
 class WebGpuDriver(PortableDriver):
@@ -24,10 +28,10 @@ class WebGpuDriver(PortableDriver):
 
     def __init__(self, adapter: Any, device: Device) -> None:
         super().__init__(device)
-        self.renderer = Wgsl if "int64" in device.features else NarrowWgsl
         with faults(device):
             self._handle = adapter.request_device_sync(required_features=sorted(_WANTED & adapter.features))
             self.default_queue = WebGpuQueue(self._handle, device)
+            self.renderer = self._choose_renderer()
         limits = self._handle.limits
         x, y, z = (limits[f"max-compute-workgroup-size-{axis}"] for axis in "xyz")
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MOST_BYTES)
@@ -38,6 +42,19 @@ class WebGpuDriver(PortableDriver):
             shared_bytes=limits["max-compute-workgroup-storage-size"],
             buffer_bytes=largest - largest % _LARGEST_ELEMENT,
         )
+
+    def _choose_renderer(self) -> type[Wgsl]:
+        if "int64" not in self.device.features:
+            return NarrowWgsl
+        handle, queue = self._handle, self.default_queue
+        pipeline, answers = plain_pipeline(handle, _WIDE_COMPARISON), np.empty(4, np.uint32)
+        buffer = self.allocate(answers.nbytes)
+        bindings = handle.create_bind_group(
+            layout=pipeline.get_bind_group_layout(0), entries=[{"binding": 0, "resource": {"buffer": buffer}}]
+        )
+        queue.dispatch(pipeline, bindings, (1, 1, 1))
+        queue.read(buffer, answers.view(np.uint8))
+        return Wgsl if answers.tolist() == [1, 1, 1, 0] else WaryWgsl
 
     def allocate(self, nbytes: int) -> Any:
         size = whole_words(max(nbytes, _LARGEST_ELEMENT))  # even an empty array is bound as one element

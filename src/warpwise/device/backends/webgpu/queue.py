@@ -35,6 +35,11 @@ def faults(device: Device) -> Iterator[None]:
         raise kind(f"WebGPU reports a fault on {describe(device)}: {' '.join(str(error).split())}") from error
 
 
+def plain_pipeline(handle: Any, source: str) -> Any:
+    stage = {"module": handle.create_shader_module(code=source), "entry_point": "main"}
+    return handle.create_compute_pipeline(layout="auto", compute=stage)
+
+
 def whole_words(nbytes: int) -> int:
     return -(-nbytes // WORD) * WORD
 
@@ -70,7 +75,7 @@ class _Pass(TimedWork):
 
 
 class WebGpuQueue:
-    """`lock` keeps other threads' work out from between a write of parameters and the pass that reads them."""
+    """`lock` keeps other threads out from between a write of parameters and the pass that reads them."""
 
     def __init__(self, handle: Any, device: Device) -> None:
         self.lock = threading.RLock()
@@ -81,10 +86,7 @@ class WebGpuQueue:
         self._timestamps = _Timestamps(handle) if "timestamp-query" in handle.features else None
         # wgpu's Python layer offers neither this nor the poll in `has_passed`.
         self._tick_ns: float = lib.wgpuQueueGetTimestampPeriod(handle.queue._internal)
-        module = handle.create_shader_module(code=_NO_OPERATION)
-        self._no_operation = handle.create_compute_pipeline(
-            layout="auto", compute={"module": module, "entry_point": "main"}
-        )
+        self._no_operation = plain_pipeline(handle, _NO_OPERATION)
         for _ in range(2):  # an idle device bounds the clocks' offset closely, once it is warm
             self.mark().interval()
 

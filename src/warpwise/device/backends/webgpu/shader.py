@@ -107,9 +107,9 @@ class Shader:
             queue.read(watch, words.view(np.uint8))
         if words[0]:
             raise LoopLimitError(
-                f"{self._name} ran over 65,535 loop rounds in one thread, the limit of {describe(self._device)}, "
-                "and what it wrote is not valid: spread the work over more threads or launches, "
-                "or use another back end"
+                f"{self._name} ran over 65,535 loop rounds in one thread, the limit of "
+                f"{describe(self._device)}, and what it wrote is not valid: "
+                "spread the work over more threads or launches, or use another back end"
             )
         return work
 
