@@ -24,7 +24,7 @@ def zeroed(context: DeviceContext, size: Any, options: BufferOptions) -> Buffer:
     if spare:
         context.pool.check_room(lengths[0])
         raise GPUValueError(
-            f"create_buffer reads its bytes as float32, and {size} is no multiple of 4: use empty(shape, dtype)"
+            f"create_buffer reads its bytes as float32, and {size} is no multiple of 4: use empty()"
         )
     buffer = empty(context, count, _FLOAT32, options)
     context.clear(buffer._live())

@@ -64,7 +64,7 @@ class Buffer:
             return target
 
     def write(self, data: Any) -> None:
-        """Replaces the contents with an array-like of the same shape. An explicit buffer changes on the host."""
+        """Replaces the contents, of an explicit buffer on the host, with an array-like of the same shape."""
         source = as_source(self._context, data, self._dtype, strict=True)
         if not fits(source.shape, self._shape):
             raise GPUValueError(f"data of shape {source.shape} does not fit a buffer of shape {self._shape}")
@@ -106,11 +106,7 @@ class Buffer:
         storage.block.shared = True
         for queue, work in storage.block.last_use.copy().items():
             sharing.hand_back(queue, work)
-        view = sharing.lend(storage.array)
-        # Only consumers of DLPack 1.0 can be told that an array is read-only.
-        if storage.forbidden == WRITES and isinstance(view, np.ndarray) and options.get("max_version"):
-            view.flags.writeable = False
-        return view.__dlpack__(**options)
+        return sharing.export(storage.array, storage.forbidden == WRITES, options)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -198,9 +198,15 @@ class DeviceContext:
         if sharing:
             sharing.hand_back(queue, work)
         storage.note(queue, work, writes)
-        self.ledger.enter(kind, kind, storage.array.nbytes, work)
+        self.account(kind, work, started, storage.array, stream)
+
+    def account(
+        self, kind: Kind, work: Work, started_ns: int, array: DeviceArray, stream: Stream | None = None
+    ) -> None:
+        """Counts a transfer, and reports it to the recorder."""
+        self.ledger.enter(kind, kind, array.nbytes, work)
         if (sink := spans.sink) is not None:
-            sink.launched(self._described(kind, kind, work, stream, started, [storage.array]))
+            sink.launched(self._described(kind, kind, work, self.stream(stream), started_ns, [array]))
 
     def memory_info(self) -> MemoryInfo:
         return self.pool.info()
@@ -221,7 +227,7 @@ class DeviceContext:
     def _own_arrays(
         self, name: str, operands: Sequence[Operand], uses: Sequence[int], queue: Any
     ) -> list[DeviceArray] | None:
-        """Enforces access. Returns the arrays, ready for `queue`, unless another library has a part in one."""
+        """Enforces access. Returns the arrays, ready for `queue`, unless another library knows one."""
         arrays = []
         for operand, use in zip(operands, uses, strict=True):
             if use & operand.forbidden:

@@ -62,6 +62,14 @@ def driver_of(device: Device) -> "Driver":
         return _drivers[device]
 
 
+def known_cuda_address() -> str | None:
+    """The PCI address of the best CUDA device, if CUDA has been started already."""
+    found = _found.get(Backend.cuda)
+    if not found:
+        return None
+    return next(f"{each[4:]}.0" for each in found[min(found, key=rank)].identities if each.startswith("pci:"))
+
+
 def missing_cuda_notice() -> str | None:
     """What to tell a user who has an NVIDIA GPU and not the extra that drives it."""
     if find_spec("cupy") is not None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
-from warpwise.device import allocation, choosing, discovery, health, interop, operations, sharded
+from warpwise.device import allocation, choosing, default, discovery, health, interop, operations, sharded
 from warpwise.device.buffer import Buffer
 from warpwise.device.config import (
     Backend,
@@ -85,7 +85,7 @@ class Gpu:
     # Devices
 
     def list_devices(self) -> list[Device]:
-        """Best first. A GPU that several back ends reach is listed once, unless this `Gpu` uses another way."""
+        """Best first. A GPU is listed by its best back end, and by any other that this `Gpu` has used."""
         distinct = discovery.distinct_devices()
         return [each for each in discovery.every_device() if each in distinct or each in self._contexts]
 
@@ -249,13 +249,14 @@ class Gpu:
     # Several devices
 
     def enable_multi_gpu(self, config: MultiGpuConfig | None = None) -> None:
-        """From now on, operations on host arrays are shared out over a group of devices."""
+        """From now on, operations and `gpu_map` on host arrays are shared out over a group of devices."""
         from warpwise.device.group import DeviceGroup
 
         if config is None:
             config = MultiGpuConfig(strategy=self._config.load_balance_strategy)
         devices = choosing.group_devices(_options(config, MultiGpuConfig), self._context().device)
         self._group = DeviceGroup([self._context(device) for device in devices], config)
+        default.offer_group(self)
 
     def is_multi_gpu_enabled(self) -> bool:
         return self._group is not None
@@ -297,7 +298,7 @@ class Gpu:
         return self._context()
 
     def _context_holding(self, array: Any) -> DeviceContext:
-        """The CUDA device that holds another library's array, if this `Gpu` uses CUDA; else the active one."""
+        """The device that holds another library's array if this `Gpu` uses CUDA, or else the active one."""
         kind, index = interop.location(array)
         if kind == interop.CUDA and self.get_backend() == Backend.cuda:
             return self._context(discovery.devices_of(Backend.cuda)[index])

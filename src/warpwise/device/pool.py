@@ -41,8 +41,8 @@ class Pool:
     def __init__(self, driver: Driver, limit: int) -> None:
         self._driver = driver
         self._limit = limit
-        self._capacity = min(filter(None, (limit, driver.device.total_memory)), default=0)
-        self._most_idle = int(self._capacity * _IDLE_SHARE) or driver.limits.buffer_bytes
+        self.capacity = min(filter(None, (limit, driver.device.total_memory)), default=0)
+        self._most_idle = int(self.capacity * _IDLE_SHARE) or driver.limits.buffer_bytes
         self._lock = threading.Lock()
         self._idle: dict[int, list[Block]] = {}
         self._idle_bytes = self._used = self._peak = 0
@@ -73,9 +73,9 @@ class Pool:
                 self._lock.release()
 
     def check_room(self, nbytes: int) -> None:
-        if self._capacity and self._used + nbytes > self._capacity:
-            bound = "max_memory_bytes" if self._capacity == self._limit else "its memory"
-            raise self._no_room(nbytes, f"{bound} is {self._capacity:,}")
+        if self.capacity and self._used + nbytes > self.capacity:
+            bound = "max_memory_bytes" if self.capacity == self._limit else "its memory"
+            raise self._no_room(nbytes, f"{bound} is {self.capacity:,}")
         if nbytes > (largest := self._driver.limits.buffer_bytes):
             raise self._no_room(nbytes, f"its limit for one buffer is {largest:,}")
 
@@ -93,10 +93,10 @@ class Pool:
 
     def info(self) -> MemoryInfo:
         used = self.used_bytes
-        free = max(self._capacity - used, 0)
+        free = max(self.capacity - used, 0)
         if (on_device := self._driver.free_bytes()) is not None:
             free = min(free, on_device + self._idle_bytes)
-        return MemoryInfo(self._capacity, used, free, self._peak)
+        return MemoryInfo(self.capacity, used, free, self._peak)
 
     def _allocate(self, size: int, needed: int) -> Block:
         try:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Staging:
-    """An array is used where it lies if it can be. Otherwise a copy stands in, one for each distinct array."""
+    """An array is used where it lies if it can be. Otherwise one copy stands in for all its mentions."""
 
     def __init__(
         self, context: "DeviceContext", stream: Stream, operands: Sequence[Operand], uses: Sequence[int]

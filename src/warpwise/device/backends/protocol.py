@@ -146,6 +146,9 @@ class Sharing(Protocol):
     def lend(self, array: DeviceArray) -> Any:
         """A view of our own array."""
 
+    def export(self, array: DeviceArray, read_only: bool, options: dict[str, Any]) -> Any:
+        """A DLPack capsule of our own array, given the consumer's options."""
+
     def copy(self, queue: Any, source: Any, target: Any) -> Work:
         """From one view to another of the same shape."""
 
@@ -225,6 +228,23 @@ def accumulator(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.kind == "f":
         return np.promote_types(dtype, np.float32)
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def partial_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of the partial results of a reduction over `dtype`, which the host combines."""
+    return np.dtype(np.float64) if dtype.kind == "f" else accumulator(dtype)
+
+
+def neutral(dtype: np.dtype[Any], reduction: Reduction) -> float | int:
+    """The value that changes no result of a reduction in `dtype`."""
+    if dtype.kind == "f":
+        return {"sum": 0.0, "min": math.inf, "max": -math.inf}[reduction]
+    return {"sum": 0, "min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min}[reduction]
+
+
+def combine(partials: NDArray[Any], reduction: Reduction) -> float | int:
+    with np.errstate(all="ignore"):  # infinities of both signs make NaN
+        return getattr(partials, reduction)().item()
 
 
 def flag_dtype(device: Device) -> np.dtype[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from warpwise.device.backends import protocol
 from warpwise.device.backends.cpu import host, memory, threads
 from warpwise.device.backends.cpu.product import multiply
-from warpwise.device.backends.cpu.skeletons import Map, MapReduce
+from warpwise.device.backends.cpu.skeletons import ArrayMap, CompiledMap, MapReduce
 from warpwise.device.backends.cpu.softmax import softmax
 from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Finished, Limits, Reduction, Work
 from warpwise.device.expressions import Expression
@@ -77,7 +77,7 @@ class CpuDriver(protocol.Driver):
         return launch
 
     def map(self, expression: Expression) -> protocol.Map:
-        return Map(expression)
+        return ArrayMap(expression.on_arrays) if expression.on_arrays else CompiledMap(expression)
 
     def map_reduce(self, expression: Expression, reduction: Reduction) -> protocol.MapReduce:
         return MapReduce(expression, reduction)

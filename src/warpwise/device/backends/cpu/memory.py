@@ -63,6 +63,12 @@ class HostSharing:
     def lend(self, array: DeviceArray) -> Array:
         return shaped(array)
 
+    def export(self, array: DeviceArray, read_only: bool, options: dict[str, Any]) -> Any:
+        view = shaped(array)
+        if read_only and options.get("max_version"):  # older consumers cannot be told
+            view.flags.writeable = False
+        return view.__dlpack__(**options)
+
     def copy(self, queue: Any, source: Array, target: Array) -> Work:
         started = time.time_ns()
         target[...] = source

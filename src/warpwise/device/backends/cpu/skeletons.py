@@ -1,89 +1,101 @@
-"""Map and map-reduce over chunks of fixed length, so that a sum does not depend on the number of threads.
+"""Map and map-reduce. Chunks have a fixed length, so that a sum does not depend on the number of threads.
 
 A built-in operation runs through NumPy wherever a compiled loop would gain nothing, and so starts at once.
 """
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from warpwise.device.backends.cpu import loops, memory, threads
+from warpwise.device.backends.cpu import memory, threads
 from warpwise.device.backends.cpu.memory import Array
-from warpwise.device.backends.protocol import DeviceArray, Finished, Reduced, Reduction, Work, accumulator
-from warpwise.device.expressions import Expression
+from warpwise.device.backends.protocol import (
+    DeviceArray,
+    Finished,
+    Reduced,
+    Reduction,
+    Work,
+    accumulator,
+    combine,
+    partial_dtype,
+)
+from warpwise.device.expressions import Expression, Function
 
-_WORTH_COMPILING = 1 << 22  # elements
-_GRAIN = 1 << 14  # elements of a user's function, whose cost is unknown
+_CHUNK = 1 << 15  # elements
+_WORTH_COMPILING = 1 << 22
 
 
-class Map:
+class ArrayMap:
+    def __init__(self, on_arrays: Function) -> None:
+        self._on_arrays = on_arrays
+
+    def __call__(self, queue: Any, inputs: Sequence[DeviceArray], out: DeviceArray, kept: object) -> Work:
+        arrays = [memory.flat(array) for array in (*inputs, out)]
+
+        def part(start: int, stop: int) -> None:
+            with np.errstate(all="ignore"):
+                self._on_arrays(*[array[start:stop] for array in arrays])
+
+        started = time.time_ns()
+        threads.run(out.size, part, memory.GRAIN_BYTES // out.dtype.itemsize)
+        return Finished(started, time.time_ns())
+
+
+class CompiledMap:
     def __init__(self, expression: Expression) -> None:
-        self._on_arrays = expression.on_arrays
-        self._loop = None if expression.on_arrays else loops.map_loop(expression)
+        from warpwise.device.backends.cpu.loops import map_loop
+
+        self._loop = map_loop(expression)
 
     def __call__(
         self, queue: Any, inputs: Sequence[DeviceArray], out: DeviceArray, kept: DeviceArray | None
     ) -> Work:
-        arrays = [memory.flat(array) for array in (*inputs, out, kept) if array is not None]
+        addresses = [array and array.memory.ctypes.data for array in (*inputs, out, kept)]
         started = time.time_ns()
-        if self._loop:
-            threads.run(out.size, self._loop(arrays), _GRAIN)
-        else:
-            threads.run(out.size, self._through_numpy(arrays), memory.GRAIN_BYTES // out.dtype.itemsize)
+        threads.run(out.size, lambda start, stop: self._loop(start, stop, *addresses), _CHUNK // 4)
         return Finished(started, time.time_ns())
-
-    def _through_numpy(self, arrays: list[Array]) -> threads.Body:
-        def part(start: int, stop: int) -> None:
-            assert self._on_arrays is not None
-            with np.errstate(all="ignore"):
-                self._on_arrays(*[array[start:stop] for array in arrays])
-
-        return part
 
 
 class MapReduce:
     def __init__(self, expression: Expression, reduction: Reduction) -> None:
         self._expression = expression
         self._reduction = reduction
-        self._combine: Callable[..., Any] = {"sum": np.sum, "min": np.min, "max": np.max}[reduction]
-        wide = accumulator(expression.result)
-        self._partial_dtype = np.dtype("float64") if wide.kind == "f" else wide
-        if expression.on_arrays is None:
-            _ = self._loop
-
-    @cached_property
-    def _loop(self) -> "loops.Loop":
-        return loops.reduce_loop(self._expression, self._reduction)
+        self._loop: Callable[..., None] | None = None if expression.on_arrays else self._compile()
 
     def __call__(self, queue: Any, inputs: Sequence[DeviceArray]) -> Reduced:
-        arrays = [memory.flat(array) for array in inputs]
-        size = inputs[0].size
-        chunks = -(-size // loops.CHUNK)
-        partials, counts = np.empty(chunks, self._partial_dtype), np.empty(chunks, np.int64)
-        built_in = self._expression.on_arrays is not None
-        if built_in and size < _WORTH_COMPILING:
-            body = self._through_numpy(arrays, partials, counts)
+        size, on_arrays = inputs[0].size, self._expression.on_arrays
+        chunks = -(-size // _CHUNK)
+        partials = np.empty(chunks, partial_dtype(self._expression.result))
+        counts = np.empty(chunks, np.int64)
+        if on_arrays and size < _WORTH_COMPILING:
+            body = self._through_numpy(on_arrays, [memory.flat(array) for array in inputs], partials)
         else:
-            body = self._loop([*arrays, partials, counts], size)
+            body = self._compiled([*(array.memory for array in inputs), partials, counts], size)
         started = time.time_ns()
-        threads.run(chunks, body, grain=4 if built_in else 1)
-        with np.errstate(all="ignore"):
-            value = self._combine(partials).item()
-        return Reduced(value, int(counts.sum()), Finished(started, time.time_ns()))
+        threads.run(chunks, body, grain=8 if on_arrays else 1)  # a user's function may cost far more
+        value = combine(partials, self._reduction)
+        kept = int(counts.sum()) if self._expression.filters else size
+        return Reduced(value, kept, Finished(started, time.time_ns()))
 
-    def _through_numpy(self, arrays: list[Array], partials: Array, counts: Array) -> threads.Body:
-        on_arrays, wide = self._expression.on_arrays, accumulator(self._expression.result)
-        assert on_arrays is not None
+    def _compile(self) -> Callable[..., None]:
+        from warpwise.device.backends.cpu.loops import reduce_loop
 
-        def part(start: int, stop: int) -> None:
+        return reduce_loop(self._expression, self._reduction, _CHUNK)
+
+    def _compiled(self, arrays: list[Array], size: int) -> threads.Body:
+        loop = self._loop = self._loop or self._compile()
+        addresses = [array.ctypes.data for array in arrays]
+        return lambda first, last: loop(first, last, *addresses, size)
+
+    def _through_numpy(self, on_arrays: Function, arrays: list[Array], partials: Array) -> threads.Body:
+        wide = accumulator(self._expression.result)
+
+        def part(first: int, last: int) -> None:
             with np.errstate(all="ignore"):
-                for chunk in range(start, stop):
-                    these = slice(chunk * loops.CHUNK, (chunk + 1) * loops.CHUNK)
-                    values = on_arrays(*[array[these] for array in arrays])
-                    partials[chunk] = self._combine(values.astype(wide, copy=False))
-                    counts[chunk] = len(values)
+                for chunk in range(first, last):
+                    values = on_arrays(*[array[chunk * _CHUNK : (chunk + 1) * _CHUNK] for array in arrays])
+                    partials[chunk] = getattr(values.astype(wide, copy=False), self._reduction)()
 
         return part

@@ -1,0 +1,37 @@
+"""Calling CUDA: on the right device, and with its errors turned into ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cupy
+from cupy.cuda import driver, runtime
+
+from warpwise.errors import GPUError, GPUMemoryError
+
+FAILURES = (runtime.CUDARuntimeError, driver.CUDADriverError, cupy.cuda.memory.OutOfMemoryError)
+
+# The runtime and the driver number these alike.
+NOT_READY = 600
+_OUT_OF_MEMORY = 2
+_FATAL = {700, 702, 710, 714, 715, 716, 717, 718, 719}  # a kernel faulted or timed out
+
+
+def translated(error: Exception) -> GPUError:
+    status = getattr(error, "status", _OUT_OF_MEMORY)
+    if status == _OUT_OF_MEMORY:
+        return GPUMemoryError(f"CUDA is out of memory: {error}")
+    if status in _FATAL:
+        return GPUError(
+            f"a kernel failed on the GPU ({error}), and CUDA cannot go on in this process. "
+            "Run the kernel under gpu_kernel(check=True) to find an access out of bounds"
+        )
+    return GPUError(f"CUDA failed: {error}")
+
+
+@contextmanager
+def on_device(ordinal: int) -> Iterator[None]:
+    try:
+        with cupy.cuda.Device(ordinal):
+            yield
+    except FAILURES as error:
+        raise translated(error) from error

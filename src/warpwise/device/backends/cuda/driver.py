@@ -1,0 +1,136 @@
+"""The driver of one NVIDIA GPU. Its `memory` is a CuPy MemoryPointer."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
+from numpy.typing import NDArray
+
+from warpwise.device import nvidia
+from warpwise.device.backends import protocol
+from warpwise.device.backends.cuda import programs
+from warpwise.device.backends.cuda.calls import on_device
+from warpwise.device.backends.cuda.queues import Clock, CudaQueue
+from warpwise.device.backends.cuda.sharing import CudaSharing
+from warpwise.device.backends.cuda.toolkit import CudaToolkit
+from warpwise.device.backends.cuda.transfers import Transfers
+from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Limits, Reduction, Work
+from warpwise.device.expressions import Expression
+from warpwise.device.selection import Device, describe
+from warpwise.errors import GPUError, GPUMemoryError, KernelError
+
+
+class CudaDriver(protocol.Driver):
+    dialect = "cuda"
+    sharing: CudaSharing
+    default_queue: CudaQueue
+
+    def __init__(self, device: Device, ordinal: int, properties: dict[str, Any], pci_address: str) -> None:
+        super().__init__(device)
+        self._pci_address = pci_address
+        self.limits = Limits(
+            properties["maxThreadsPerBlock"],
+            properties["maxThreadsDim"],
+            properties["maxGridSize"],
+            properties["sharedMemPerBlockOptin"],
+            device.total_memory,
+        )
+        self._ordinal = ordinal
+        self._toolkit = CudaToolkit(
+            ordinal, 10 * properties["major"] + properties["minor"], device.compute_units
+        )
+        self._transfers = Transfers(ordinal, self._toolkit)
+        with on_device(ordinal):
+            self._clock = Clock(ordinal)
+        # CuPy's and PyTorch's default stream too, so that most programs need no ordering between them and us.
+        self.default_queue = CudaQueue(self._clock, cupy.cuda.Stream.null, self.allocate)
+        self.sharing = CudaSharing(ordinal)
+
+    def allocate(self, nbytes: int) -> Any:
+        try:
+            with on_device(self._ordinal):
+                return cupy.cuda.MemoryPointer(cupy.cuda.Memory(nbytes), 0)
+        except GPUMemoryError:
+            with on_device(self._ordinal):
+                cupy.get_default_memory_pool().free_all_blocks()  # for our pool's second try
+            raise
+
+    def free_bytes(self) -> int:
+        with on_device(self._ordinal):
+            return runtime.memGetInfo()[0]
+
+    def upload(self, queue: CudaQueue, host: NDArray[Any], target: DeviceArray) -> Work:
+        return self._transfers.upload(queue, host, target.memory.ptr)
+
+    def download(self, queue: CudaQueue, source: DeviceArray, host: NDArray[Any]) -> Work:
+        return self._transfers.download(queue, source.memory.ptr, host)
+
+    def clear(self, queue: CudaQueue, target: DeviceArray) -> Work:
+        return queue.run(runtime.memsetAsync, target.memory.ptr, 0, target.nbytes, queue.ptr)
+
+    def create_queue(self, priority: int, non_blocking: bool) -> CudaQueue:
+        with on_device(self._ordinal):
+            # CUDA brings a priority into the device's range.
+            stream = cupy.cuda.Stream(non_blocking=non_blocking, priority=max(-128, min(priority, 127)))
+        return CudaQueue(self._clock, stream, self.allocate)
+
+    def compile(self, code: Code) -> protocol.Launch:
+        function = self._toolkit.function(code.text, code.entry_point)
+        with on_device(self._ordinal):
+            most_threads = driver.funcGetAttribute(
+                driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.ptr
+            )
+            static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+            # Without this, a launch may ask for no more than 48 KiB.
+            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, attribute, self.limits.shared_bytes - static)
+
+        def launch(queue: CudaQueue, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]) -> Work:
+            if math.prod(block) > most_threads:
+                raise KernelError(
+                    f"a block of {math.prod(block)} threads is too large for {code.entry_point}: "
+                    f"its registers allow {most_threads} on {describe(self.device)}"
+                )
+            values = [arg.memory if type(arg) is DeviceArray else arg for arg in args]
+            return queue.run(function, grid, block, values, shared_bytes, queue.stream)
+
+        return launch
+
+    def map(self, expression: Expression) -> protocol.Map:
+        return programs.Map(self._toolkit, expression)
+
+    def map_reduce(self, expression: Expression, reduction: Reduction) -> protocol.MapReduce:
+        return programs.MapReduce(self._toolkit, expression, reduction)
+
+    def softmax(self, dtype: np.dtype[Any]) -> protocol.Softmax:
+        return programs.Softmax(self._toolkit, dtype)
+
+    def product(self, dtype: np.dtype[Any]) -> protocol.Product:
+        """cuBLAS for floating types. It has no plain integer product, so there CuPy's own kernel runs."""
+
+        def multiply(queue: CudaQueue, *matrices: DeviceArray) -> Work:
+            try:
+                return queue.run_cupy(cupy.dot, *map(self.sharing.lend, matrices))
+            except GPUError:
+                raise
+            except (RuntimeError, ImportError) as error:  # cuBLAS failed, or cannot be loaded
+                raise GPUError(f"the matrix product failed on {describe(self.device)}: {error}") from error
+
+        # Starting cuBLAS takes long, and must not count as the first product's time.
+        multiply(self.default_queue, *(DeviceArray(self.allocate(256), (2, 2), dtype) for _ in range(3)))
+        return multiply
+
+    @contextmanager
+    def as_cupy_default(self) -> Iterator[None]:
+        """Makes CuPy work on this device's default stream, in order with the stream that was current."""
+        self.sharing.follow(self.default_queue)
+        with on_device(self._ordinal), self.default_queue.stream:
+            yield
+        self.sharing.hand_back(self.default_queue, self.default_queue.mark())
+
+    def throttled(self) -> bool:
+        return nvidia.throttled(self._pci_address)

@@ -1,0 +1,121 @@
+"""Launches the skeletons and softmax. They reach CUDA only through a `Toolkit` and a queue."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.device.backends.cuda import sources
+from warpwise.device.backends.protocol import (
+    DeviceArray,
+    Reduced,
+    Reduction,
+    Work,
+    accumulator,
+    combine,
+    partial_dtype,
+)
+from warpwise.device.expressions import Expression
+
+# CuPy's Function: (grid, block, arguments, shared bytes, stream). It passes an int as 64 bits, None as null.
+Function = Callable[[tuple[int, ...], tuple[int, ...], tuple[Any, ...], int, Any], None]
+
+_WAVES = 2  # of resident blocks: the second evens out the multiprocessors' speeds
+
+
+class Toolkit(Protocol):
+    def function(self, text: str, entry_point: str) -> Function: ...
+
+    def resident_blocks(self, function: Any, threads: int) -> int:
+        """How many blocks the whole device runs at once."""
+
+    def pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        """Host memory that kernels can write at the same address."""
+
+
+class Map:
+    def __init__(self, toolkit: Toolkit, expression: Expression) -> None:
+        skeleton = sources.map_skeleton(expression)
+        self._function = toolkit.function(skeleton.text, skeleton.entry_point)
+        self._block = (skeleton.threads,)
+        self._tile = skeleton.tile
+
+    def __call__(
+        self, queue: Any, inputs: Sequence[DeviceArray], out: DeviceArray, kept: DeviceArray | None
+    ) -> Work:
+        size = out.size
+        arguments = (inputs[0].memory, inputs[-1].memory, out.memory, kept and kept.memory, size)
+        return queue.run(self._function, (-(-size // self._tile),), self._block, arguments, 0, queue.stream)
+
+
+class MapReduce:
+    """Blocks write their partial results straight to the host, which saves a second kernel and a copy."""
+
+    def __init__(self, toolkit: Toolkit, expression: Expression, reduction: Reduction) -> None:
+        self._toolkit = toolkit
+        self._skeleton = skeleton = sources.reduce_skeleton(expression, reduction)
+        self._function = toolkit.function(skeleton.text, skeleton.entry_point)
+        self._most_blocks = _WAVES * toolkit.resident_blocks(self._function, skeleton.threads)
+        self._reduction = reduction
+        self._filters = expression.filters
+        self._dtype = partial_dtype(expression.result)
+        self._spare = deque([self._landing()])
+
+    def __call__(self, queue: Any, inputs: Sequence[DeviceArray]) -> Reduced:
+        size = inputs[0].size
+        blocks = min(-(-size // self._skeleton.tile), self._most_blocks)
+        try:
+            landing = self._spare.pop()
+        except IndexError:  # another thread has it
+            landing = self._landing()
+        partials, counts, addresses = landing
+        arguments = (inputs[0].memory, inputs[-1].memory, *addresses, size)
+        work = queue.run(self._function, (blocks,), (self._skeleton.threads,), arguments, 0, queue.stream)
+        work.wait()
+        kept = int(counts[:blocks].sum()) if self._filters else size
+        value = combine(partials[:blocks], self._reduction)
+        self._spare.append(landing)
+        return Reduced(value, kept, work)
+
+    def _landing(self) -> tuple[NDArray[Any], NDArray[Any], tuple[int, int]]:
+        partials, counts = self._toolkit.pinned(16 * self._most_blocks).view(np.int64).reshape(2, -1)
+        return partials.view(self._dtype), counts, (partials.ctypes.data, counts.ctypes.data)
+
+
+class Softmax:
+    """Compiles a kernel for each layout of row that it meets."""
+
+    def __init__(self, toolkit: Toolkit, dtype: np.dtype[Any]) -> None:
+        self._toolkit = toolkit
+        self._dtype = dtype
+        self._functions: dict[sources.RowLayout, list[Function]] = {}
+
+    def __call__(self, queue: Any, rows: DeviceArray, out: DeviceArray) -> Work:
+        length = rows.shape[-1]
+        count = rows.size // length
+        layout = sources.row_layout(self._dtype, length, (rows.memory.ptr | out.memory.ptr) % 16)
+        functions, block = self._functions.get(layout) or self._compile(layout), (layout.threads,)
+        if not layout.long_rows:
+            grid = (-(-count * layout.team // layout.threads),)
+            return queue.run(
+                functions[0], grid, block, (rows.memory, out.memory, count, length), 0, queue.stream
+            )
+        measure, merge, normalise = functions
+        parts = -(-length // layout.span)
+        grid = (count * parts,)
+        figures = queue.scratch(count * parts * 2 * accumulator(self._dtype).itemsize)
+
+        def launch() -> None:
+            measure(grid, block, (rows.memory, figures, length, parts), 0, queue.stream)
+            merge((count,), block, (figures, parts), 0, queue.stream)
+            normalise(grid, block, (rows.memory, out.memory, figures, length, parts), 0, queue.stream)
+
+        return queue.run(launch)
+
+    def _compile(self, layout: sources.RowLayout) -> list[Function]:
+        text = sources.softmax_text(self._dtype, layout)
+        steps = ("measure", "merge", "normalise") if layout.long_rows else ("rows",)
+        self._functions[layout] = [self._toolkit.function(text, f"softmax_{step}") for step in steps]
+        return self._functions[layout]

@@ -1,0 +1,56 @@
+"""Trading arrays with CuPy, PyTorch and JAX, in stream order."""
+
+import sys
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from warpwise.device import interop
+from warpwise.device.backends.cuda.calls import on_device
+from warpwise.device.backends.cuda.queues import CudaQueue, Timed
+from warpwise.device.backends.protocol import DeviceArray, Work
+
+
+class CudaSharing:
+    """DLPack orders an import or export against CuPy's current stream, and we order that against ours."""
+
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self.dlpack_device = (interop.CUDA, ordinal)
+
+    def view(self, array: Any) -> Any:
+        return array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
+
+    def memory_of(self, view: Any) -> Any:
+        return view.data if view.flags.c_contiguous and view.data.ptr % view.itemsize == 0 else None
+
+    def lend(self, array: DeviceArray) -> Any:
+        return cupy.ndarray(array.shape, array.dtype, array.memory)
+
+    def export(self, array: DeviceArray, read_only: bool, options: dict[str, Any]) -> Any:
+        with on_device(self._ordinal):
+            return self.lend(array).__dlpack__(**options)
+
+    def copy(self, queue: CudaQueue, source: Any, target: Any) -> Work:
+        return queue.run_cupy(cupy.copyto, target, source)
+
+    def follow(self, queue: CudaQueue) -> None:
+        for stream in self._current_streams() - {queue.ptr}:
+            with on_device(self._ordinal):
+                reached = cupy.cuda.Event(disable_timing=True)
+                runtime.eventRecord(reached.ptr, stream)
+                runtime.streamWaitEvent(queue.ptr, reached.ptr)
+
+    def hand_back(self, queue: CudaQueue, work: Work) -> None:
+        assert isinstance(work, Timed)
+        for stream in self._current_streams() - {queue.ptr}:
+            with on_device(self._ordinal):
+                runtime.streamWaitEvent(stream, work.events[1].ptr)
+
+    def _current_streams(self) -> set[int]:
+        streams = {cupy.cuda.get_current_stream(self._ordinal).ptr}
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.cuda.is_initialized():
+            streams.add(torch.cuda.current_stream(self._ordinal).cuda_stream)
+        return streams

@@ -1,0 +1,166 @@
+"""One call of a NumPy function on a device: its arrays go there, and its results and changes come back."""
+
+import itertools
+import sys
+import time
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwise.device import interop
+from warpwise.device.backends.portable.timing import series
+from warpwise.device.backends.protocol import DeviceArray, Work
+from warpwise.device.buffer import Buffer
+from warpwise.device.context import DeviceContext
+from warpwise.device.offload.rebinding import NotPortable, Rebinder
+from warpwise.device.operands import contiguous
+
+_DEEPEST = 16  # containers within containers; the arrays of deeper ones are left as they are
+
+
+def converted(value: Any, convert: Callable[[Any], Any], depth: int = 0) -> Any:
+    """`value` with its arrays converted, also in lists, tuples and dicts. One with no array stays itself."""
+    if interop.is_array(value):
+        return convert(value)
+    named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    if depth > _DEEPEST or not (named_tuple or type(value) in (list, tuple, dict)):
+        return value
+    items = list(value.values() if type(value) is dict else value)
+    new = [converted(item, convert, depth + 1) for item in items]
+    if all(before is after for before, after in zip(items, new, strict=True)):
+        return value
+    if type(value) is dict:
+        return dict(zip(value, new, strict=True))
+    return value._make(new) if named_tuple else type(value)(new)
+
+
+def arrays_in(value: Any) -> list[Any]:
+    found: dict[int, Any] = {}
+    converted(value, lambda array: found.setdefault(id(array), array))
+    return list(found.values())
+
+
+def check(function: FunctionType, arguments: list[Any], library: ModuleType) -> None:
+    """Raises NotPortable, before anything has moved or run, if the call must stay on the host."""
+    captured: list[Any] = []
+    Rebinder(library, lambda value: converted(value, captured.append)).function(function)
+    hosted = []
+    for array in arrays_in([arguments, captured]):
+        if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
+            raise NotPortable(f"a {type(array).__name__} would lose its own behaviour")
+        if getattr(array, "requires_grad", False):
+            raise NotPortable("a tensor would lose its gradient")
+        if on_host(array):
+            hosted.append(interop.host_view(array))
+            if hosted[-1].dtype.kind not in "biufc" or hosted[-1].dtype.char in "gG":
+                raise NotPortable(f"{library.__name__} has no arrays of {hosted[-1].dtype}")
+    spans = sorted(np.lib.array_utils.byte_bounds(array) for array in hosted if array.size)
+    if any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans)):
+        raise NotPortable("two of its arrays overlap, and their copies would not")
+
+
+class Call:
+    """`library` is the array library of the context's device, and must be working on its default stream."""
+
+    def __init__(self, context: DeviceContext, library: ModuleType) -> None:
+        assert context.driver.sharing is not None
+        self._context = context
+        self._library = library
+        self._sharing = context.driver.sharing
+        self._queue = context.driver.default_queue
+        self._twins: dict[int, Any] = {}  # by the id of the original
+        self._originals: dict[int, Any] = {}  # by the id of the twin
+        self._before: list[tuple[NDArray[Any], Any, Any]] = []  # host array, twin, and the twin's first bytes
+        self._containers: list[tuple[Any, Any]] = []
+
+    def run(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        body = Rebinder(self._library, self._place).function(function)
+        placed = [self._place(value) for value in args]
+        named = {name: self._place(value) for name, value in kwargs.items()}
+        like = next(iter(arrays_in([args, kwargs])), np.empty(0))
+        outcome = []
+
+        def launch(queue: Any, arrays: list[DeviceArray]) -> Work:
+            start = queue.mark()
+            outcome.append(body(*placed, **named))
+            return series([start, queue.mark()])
+
+        self._context.run(function.__name__, launch, (), ())
+        self._copy_changes_back(like)
+        return converted(outcome[0], lambda array: self._fetch(array, like))
+
+    def _place(self, value: Any) -> Any:
+        twin = converted(value, self._twin)
+        if twin is not value and type(value) in (list, dict):
+            self._containers.append((value, twin))
+        return twin
+
+    def _twin(self, array: Any) -> Any:
+        if id(array) not in self._twins:
+            twin = self._upload(interop.host_view(array)) if on_host(array) else self._sharing.view(array)
+            self._twins[id(array)], self._originals[id(twin)] = twin, array
+        return self._twins[id(array)]
+
+    def _upload(self, host: NDArray[Any]) -> Any:
+        ready = contiguous(host)
+        twin = self._library.empty(host.shape, ready.dtype)
+        if host.size:
+            target, started = self._as_device_array(twin), time.time_ns()
+            self._context.account(
+                "upload", self._context.driver.upload(self._queue, ready, target), started, target
+            )
+            if host.flags.writeable:  # comparing on the device costs far less than bringing it all back
+                self._before.append((host, twin, _bytes(twin).copy()))
+        return twin
+
+    def _download(self, array: Any) -> NDArray[Any]:
+        host = np.empty(array.shape, array.dtype)
+        if host.size:
+            source, started = self._as_device_array(self._library.ascontiguousarray(array)), time.time_ns()
+            self._context.account(
+                "download", self._context.driver.download(self._queue, source, host), started, source
+            )
+        return host
+
+    def _as_device_array(self, array: Any) -> DeviceArray:
+        return DeviceArray(self._sharing.memory_of(array), array.shape, array.dtype)
+
+    def _copy_changes_back(self, like: Any) -> None:
+        for host, twin, before in self._before:
+            if not self._library.array_equal(_bytes(twin), before):
+                host[...] = self._download(twin).reshape(host.shape)
+        for original, twin in self._containers:
+            contents = converted(twin, lambda array: self._fetch(array, like))
+            if type(original) is dict:
+                original.clear()
+                original.update(contents)
+            else:
+                original[:] = contents
+
+    def _fetch(self, array: Any, like: Any) -> Any:
+        """A result as the kind of array that `like` is."""
+        if id(array) in self._originals:
+            return self._originals[id(array)]
+        if not isinstance(array, self._library.ndarray):
+            return array
+        if isinstance(like, Buffer):
+            return like._context.owner.create_buffer_from_slice(array)
+        if isinstance(like, np.ndarray):
+            return self._download(array)[()] if array.ndim == 0 else self._download(array)
+        if isinstance(like, self._library.ndarray):
+            return array
+        maker = getattr(like, "__array_namespace__", None)
+        kind = maker() if maker else sys.modules[type(like).__module__.partition(".")[0]]
+        return kind.from_dlpack(self._download(array) if on_host(like) else array)
+
+
+def on_host(array: Any) -> bool:
+    return interop.location(array)[0] == interop.HOST
+
+
+def _bytes(array: Any) -> Any:
+    """So that NaN equals itself."""
+    return array.reshape(-1).view(np.uint8)
