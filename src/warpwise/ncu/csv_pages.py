@@ -112,6 +112,8 @@ def _no_table(source: str, lines: list[str]) -> FormatError:
 
 def _read_table(source: str, lines: list[str], delimiter: str, first_line: int) -> list[_Launch]:
     header = next(split_rows(lines[:1], delimiter))
+    if "Kernel Name" not in header:  # recased; metrics are named in lower case
+        header = [name.lower() for name in header]
     keys = [_key(name) for name in header]
     is_details = "metricname" in keys
     if is_details and "metricvalue" not in keys:

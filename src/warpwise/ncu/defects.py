@@ -112,7 +112,8 @@ def _excess(action: IAction, counter: str, rule: str) -> float | None:
     ):
         return min(int(stated[1]) / int(stated[2]), 1.0)
     rule_ran = reading(action, labels.BRANCHES) is not None and bool(action.rule_results())
-    return 0.0 if rule_ran and not rule_message(action, rule) else None
+    spoke = any(result.rule_identifier() == rule for result in action.rule_results())
+    return 0.0 if rule_ran and not spoke else None
 
 
 def _uncoalesced(action: IAction) -> _Measure | None:

@@ -66,8 +66,8 @@ def load_native(source: str, path: str, keep_alive: object = None) -> IContext:
     ranges = [_Range(source, native_range, (context, keep_alive)) for native_range in context or ()]
     if not any(map(len, ranges)):
         raise FormatError(
-            f"{source} holds no kernels. Either ncu profiled none, or the file is damaged, or it is from a "
-            "Nsight Compute newer than the reader (`pip install -U ncu-report`)"
+            f"{source} holds no kernels. Either ncu profiled none, or the file is cut off or damaged, or it "
+            "is from a Nsight Compute newer than the reader (`pip install -U ncu-report`)"
         )
     return IContext(ranges)
 

@@ -22,6 +22,8 @@ def function_name(signature: str) -> str:
         text = text[:opening].rstrip()
     if text.count("<") != text.count(">") or text.count("(") != text.count(")"):  # cut short
         text = re.split(r"[<(]", re.sub(r"\(anonymous namespace\)|<unnamed>", "", text), maxsplit=1)[0]
+    if text == signature.strip() and "::" not in text:
+        return text.removeprefix("void ")
     return re.split(r"::| ", text)[-1] or signature
 
 

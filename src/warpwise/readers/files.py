@@ -30,6 +30,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NOT_TEXT = re.compile("[\ufeff\0]|\x1b\\[[0-9;]*m")  # marks, padding and a terminal's colours
 _LINE_END = re.compile(r"\r\r\n|\r\n?")
 
 
@@ -80,7 +81,7 @@ def read_text(path: StrPath) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    return _LINE_END.sub("\n", _decode(data).replace("\ufeff", "").replace("\0", ""))
+    return _LINE_END.sub("\n", _NOT_TEXT.sub("", _decode(data)))
 
 
 def _decode(data: bytes) -> str:

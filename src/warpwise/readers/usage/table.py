@@ -11,13 +11,14 @@ import numpy as np
 from warpwise.errors import FormatError
 from warpwise.readers.delimited import DELIMITERS, Numbers, column_key, is_absent, split_rows
 from warpwise.readers.trace.model import Ints
-from warpwise.readers.usage.log import Floats
+from warpwise.readers.usage.log import Floats, known_metric
 
 MAX_TITLE_LINES = 200
 NO_TIME = np.iinfo(np.int64).min
 
 _LATEST_NS = 4 * 10**18  # the year 2096; sums of two times still fit 64 bits
 _SAMPLE_ROWS = 2000
+_TIME_KEYS = ("start_ns", "end_ns", "timestamp", "duration")
 _FIGURE = re.compile(r"[-+−]?[.,]?\d")
 _ENTITY = re.compile(r"^\s*(?:GPU|GPU-[IC]I?)\s+(?=\d)")
 _SPACED_HEADER = re.compile(
@@ -94,6 +95,9 @@ def find_table(source: str, text: str) -> Table | None:
         return _collect(source, header, rows, spaced + 1)
     delimiter = _delimiter(lines[-MAX_TITLE_LINES:] + head)
     rows = [line.split() for line in lines] if delimiter is None else list(split_rows(lines, delimiter))
+    named = next((number for number, row in enumerate(rows[:MAX_TITLE_LINES]) if _has_known_names(row)), None)
+    if named is not None:
+        return _collect(source, _names(rows[named]), rows, named + 1)
     widths = Counter(_width(row) for row in rows[: 2 * MAX_TITLE_LINES] if _is_data(row))
     if not widths:
         return None
@@ -118,7 +122,7 @@ def _width(row: list[str]) -> int:
 
 def _is_data(row: list[str]) -> bool:
     """Whether at least two cells begin with a figure, or one does and the others are marked as absent."""
-    if not row or row[0].startswith("#"):
+    if not row or (row[0].startswith("#") and not is_absent(row[0])):
         return False
     figures = 0
     for cell in row:
@@ -128,15 +132,28 @@ def _is_data(row: list[str]) -> bool:
     return figures == 1 and any(cell and is_absent(cell) for cell in row)
 
 
+def _has_known_names(row: list[str]) -> bool:
+    known = [cell for cell in row if column_key(cell) in _TIME_KEYS or known_metric(cell)]
+    return len(known) >= 2 and not _is_data(row)
+
+
+def _names(row: list[str]) -> list[str]:
+    return [row[0].lstrip("# "), *row[1 : _width(row)]]
+
+
 def _header(above: list[list[str]], width: int) -> list[str]:
     """Of the rows above the data, the one that reads most like names; not a title, and not units."""
-    candidates = [row for row in above if 2 * sum(map(bool, row)) > width and _width(row) >= width]
+    candidates = [
+        row
+        for row in above
+        if not any(map(_FIGURE.match, row[1:])) and 2 * sum(map(bool, row)) > width and _width(row) >= width
+    ]
     if not candidates:
         return [""] * width
     best = max(
         reversed(candidates), key=lambda row: len({key for key in map(column_key, row) if len(key) > 3})
     )
-    return [best[0].lstrip("# "), *best[1 : _width(best)]]
+    return _names(best)
 
 
 def _collect(source: str, header: list[str], rows: list[list[str]], first: int) -> Table:
