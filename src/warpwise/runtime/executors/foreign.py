@@ -1,0 +1,80 @@
+"""Runs jobs on a `concurrent.futures.Executor` of the user's, which it never shuts down."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+from warpwise.errors import SchedulerError
+from warpwise.runtime.config import Config
+from warpwise.runtime.executors.pool import POLL_SECONDS, Pool
+from warpwise.runtime.job import Job, Result
+from warpwise.runtime.remote.errand import Errand
+from warpwise.runtime.remote.serving import serve_once
+from warpwise.telemetry.machine import usable_cores
+from warpwise.telemetry.tally import Tally
+
+MOST_IN_FLIGHT = 512
+IDLE_SECONDS = 1.0
+
+
+class _Call:
+    """Runs its job directly on a thread pool, and turns into an errand if it is pickled."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.errand: Errand | None = None
+        self.__name__ = job.name
+
+    def __call__(self) -> Result:
+        return self.job.call_here()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.errand = Errand(self.job)
+        return partial, (serve_once, self.errand.standalone_request())
+
+
+class ForeignExecutor(Pool):
+    name = "executor"
+
+    def __init__(self, owner: object, config: Config, tally: Tally) -> None:
+        super().__init__(owner, MOST_IN_FLIGHT, config.task_queue_size, IDLE_SECONDS)
+        self._tally = tally
+
+    def _perform(self, job: Job) -> Result:
+        call = _Call(job)
+        try:
+            reply = outcome(job, partial(job.target.submit, call), type(job.target).__name__)
+            return (
+                reply
+                if isinstance(reply, Result) or call.errand is None
+                else call.errand.read(reply, self._tally)
+            )
+        except SchedulerError as error:
+            return Result(None, error)
+
+
+def width_of(executor: object) -> int:
+    """The standard executors, and most others, keep their size under this name."""
+    width = getattr(executor, "_max_workers", None)
+    return min(width, MOST_IN_FLIGHT) if isinstance(width, int) else usable_cores()
+
+
+def outcome(job: Job, submit: Callable[[], Any], place: str) -> Any:
+    """Submits, and waits for the future. The job's own errors are in its reply, so any other is the place's."""
+    try:
+        future = submit()
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        while not done.wait(POLL_SECONDS) and not future.done():
+            if job.overdue():
+                future.cancel()
+                raise CancelledError("its result is no longer wanted")
+        return future.result()
+    except SchedulerError:
+        raise
+    except BaseException as error:
+        raise SchedulerError(
+            f"{place} could not run {job.describe()}: {type(error).__name__}: {error}"
+        ) from error

@@ -1,0 +1,23 @@
+"""Runs a job at once, on the thread that submits it."""
+
+from warpwise.runtime.job import Job
+
+
+class InlineExecutor:
+    name = "inline"
+    width = 1
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
+
+    def submit(self, job: Job, block: bool = False) -> None:
+        job.run_here()
+
+    def withdraw(self, job: Job) -> bool:
+        return False
+
+    def abandon(self, job: Job, patience: float) -> None:
+        """The job is its submitter's own call, and cannot be left behind."""
+
+    def close(self, hurry: bool) -> None:
+        """It has no thread of its own."""

@@ -1,0 +1,172 @@
+"""A priority queue and the threads that serve it. They start on demand and retire when idle.
+
+Executors whose jobs run elsewhere are pools too: each of their threads sees one job there and back. So
+priorities, the bound on the queue and cancelling work the same way everywhere.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from itertools import count
+
+from warpwise.errors import SchedulerError
+from warpwise.runtime.job import Job, Result, current
+
+POLL_SECONDS = 0.05  # how often a thread that waits for a job elsewhere asks if it is still wanted
+
+
+class Pool:
+    name: str
+    stops_jobs = True  # whether a thread comes back from an abandoned job by itself
+
+    def __init__(self, owner: object, width: int, capacity: int, idle_seconds: float, keep: int = 0) -> None:
+        self.owner = owner
+        self._limit = width  # jobs that may run at once
+        self._capacity = capacity
+        self._idle_seconds = idle_seconds
+        self._keep = keep
+        self._lock = threading.Lock()
+        self._has_room = threading.Condition(self._lock)
+        self._queues: tuple[OrderedDict[Job, None], ...] = (OrderedDict(), OrderedDict(), OrderedDict())
+        self._queued = 0
+        self._blocked_submitters = 0
+        self._serving = 0  # threads that have not retired
+        self._threads: list[threading.Thread] = []
+        self._running: dict[threading.Thread, Job] = {}
+        self._sleepers: list[threading.Lock] = []  # the last to sleep is woken first, so that spares retire
+        self._numbers = count()
+        self._closed = False
+
+    @property
+    def width(self) -> int:
+        return self._limit
+
+    def submit(self, job: Job, block: bool = False) -> None:
+        with self._lock:
+            while block and self._queued >= self._capacity and not self._closed:
+                self._blocked_submitters += 1
+                try:
+                    self._has_room.wait()
+                finally:
+                    self._blocked_submitters -= 1
+            if self._closed:
+                raise shut_down()
+            self._queues[job.priority][job] = None
+            self._queued += 1
+            try:
+                self._staff()
+            except SchedulerError:
+                self._remove(job)
+                raise
+
+    def withdraw(self, job: Job) -> bool:
+        with self._lock:
+            if queued := job in self._queues[job.priority]:
+                self._remove(job)
+            return queued
+
+    def abandon(self, job: Job, patience: float) -> None:
+        job.give_up_at = time.monotonic() + patience
+
+    def close(self, hurry: bool) -> None:
+        with self._lock:
+            self._closed = True
+            unstarted = [job for queue in self._queues for job in queue]
+            for job in unstarted:
+                self._remove(job)
+            for job in self._running.values():
+                if hurry or (self.stops_jobs and job.give_up_at is not None):
+                    self.abandon(job, 0)
+            while self._sleepers:
+                self._sleepers.pop().release()
+            self._has_room.notify_all()
+        for job in unstarted:
+            job.cancel()
+        for thread in self._threads:
+            while thread.is_alive() and not self._is_lost(thread):
+                thread.join(POLL_SECONDS)
+
+    def _perform(self, job: Job) -> Result:
+        raise NotImplementedError
+
+    def _retire(self) -> None:
+        """Frees what the calling thread held between jobs."""
+
+    def _is_lost(self, thread: threading.Thread) -> bool:
+        return not self.stops_jobs and (job := self._running.get(thread)) is not None and job.overdue()
+
+    def _remove(self, job: Job) -> None:
+        del self._queues[job.priority][job]
+        self._queued -= 1
+        if self._blocked_submitters:
+            self._has_room.notify()
+
+    def _staff(self) -> None:
+        """Wakes or starts a thread for each job that may begin. The lock is held."""
+        while self._serving - len(self._sleepers) < min(self._limit, len(self._running) + self._queued):
+            if self._sleepers:
+                self._sleepers.pop().release()
+            elif not self._start_thread():
+                return
+
+    def _start_thread(self) -> bool:
+        name = f"warpwise-{self.name}-{next(self._numbers)}"
+        thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        self._serving += 1
+        try:
+            thread.start()
+        except RuntimeError as error:
+            self._serving -= 1
+            if not self._serving:
+                raise SchedulerError(f"no thread could be started: {error}") from error
+            return False
+        return True
+
+    def _serve(self) -> None:
+        current.executor = self
+        thread, alarm = threading.current_thread(), threading.Lock()
+        alarm.acquire()
+        try:
+            while self._serve_one(thread, alarm):
+                pass
+        finally:
+            self._retire()
+
+    def _serve_one(self, thread: threading.Thread, alarm: threading.Lock) -> bool:
+        if (job := self._next(thread, alarm)) is None:
+            return False
+        try:
+            if job.start():
+                job.finish(self._perform(job))
+        except (KeyboardInterrupt, SystemExit):  # from a future's callback; the thread is still needed
+            pass
+        return True
+
+    def _next(self, thread: threading.Thread, alarm: threading.Lock) -> Job | None:
+        """Waits for a job. None tells the thread to retire."""
+        finished = self._running.get(thread)  # freed outside the lock, since that may run the user's code
+        bored = False
+        while True:
+            with self._lock:
+                self._running.pop(thread, None)
+                if bored and alarm not in self._sleepers:  # woken just as its time ran out
+                    alarm.acquire()
+                elif bored:
+                    self._sleepers.remove(alarm)
+                if self._queued and len(self._running) < self._limit:
+                    high, normal, low = self._queues
+                    job = self._running[thread] = next(iter(high or normal or low))
+                    self._remove(job)
+                    return job
+                if self._closed or (bored and self._serving > self._keep):
+                    self._serving -= 1
+                    return None
+                self._sleepers.append(alarm)
+                patience = self._idle_seconds if self._serving > self._keep else -1
+            finished = None  # noqa: F841
+            bored = not alarm.acquire(timeout=patience)
+
+
+def shut_down() -> SchedulerError:
+    return SchedulerError("the runtime was shut down while this work was under way; start the work again")

@@ -1,0 +1,117 @@
+"""The unit that executors run: a spawned task, or a chunk of a pipeline."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from warpwise.telemetry import spans
+
+if TYPE_CHECKING:
+    from warpwise.runtime.executors.protocol import Executor
+    from warpwise.runtime.remote.errand import Parcel
+
+
+class Result(NamedTuple):
+    """How a job ended. A function that returns one gives both a value and the error that cut it short."""
+
+    value: Any = None
+    error: BaseException | None = None
+    wall_ns: int = 0
+    carriage_ns: int = 0  # CPU time that this process spent on packing and unpacking
+
+
+class Label(NamedTuple):
+    """What a recording shows of a job."""
+
+    origin: int
+    name: str
+    executor: str
+    items: int
+
+
+class Job:
+    """Its executor calls `start` and then `finish`, or only `cancel`; each at most once."""
+
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    context: Context
+    executor: "Executor"
+    target: Any = None  # the user's own executor, if the job goes to one
+    parcel: "Parcel | None" = None  # `func`, packed once for all the jobs that share it
+    origin: int | None = None  # set if it was made during a recording
+    priority: int = 1
+    items: int = 1
+    give_up_at: float | None = None  # set once nobody wants the result
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """Names the job in an error message."""
+        raise NotImplementedError
+
+    def start(self) -> bool:
+        """False if the job was cancelled and must not run."""
+        raise NotImplementedError
+
+    def finish(self, result: Result) -> None:
+        raise NotImplementedError
+
+    def cancel(self) -> None:
+        raise NotImplementedError
+
+    def label(self) -> Label | None:
+        if self.origin is None:
+            return None
+        return Label(self.origin, self.name, self.executor.name, self.items)
+
+    def overdue(self) -> bool:
+        return self.give_up_at is not None and time.monotonic() >= self.give_up_at
+
+    def call_here(self) -> Result:
+        return self.context.run(timed_call, self.func, self.args, self.kwargs, self.label())
+
+    def run_here(self) -> None:
+        """Runs the job on the calling thread. Ctrl-C ends the job, and reaches the caller too."""
+        if self.start():
+            result = self.call_here()
+            self.finish(result)
+            if isinstance(result.error, KeyboardInterrupt) and current.executor is None:
+                raise result.error
+
+
+def timed_call(
+    func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], label: Label | None
+) -> Result:
+    began = time.perf_counter_ns()
+    try:
+        if label is None or (sink := spans.sink) is None:
+            value = func(*args, **kwargs)
+        else:
+            with sink.task(*label):
+                began = time.perf_counter_ns()
+                value = func(*args, **kwargs)
+    except BaseException as error:
+        return Result(None, error, time.perf_counter_ns() - began)
+    if type(value) is Result:
+        return Result(value.value, value.error, time.perf_counter_ns() - began)
+    return Result(value, None, time.perf_counter_ns() - began)
+
+
+def name_of(func: object) -> str:
+    """A function's name, the same in every run."""
+    while isinstance(func, partial):
+        func = func.func
+    return str(getattr(func, "__name__", type(func).__name__))
+
+
+class _Current(threading.local):
+    executor: "Executor | None" = None  # the one that owns the calling thread
+
+
+current = _Current()

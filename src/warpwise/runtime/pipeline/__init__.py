@@ -1,0 +1,1 @@
+"""What runs a `ParallelIterator`: fused stages, chunks, and the choice of executor."""

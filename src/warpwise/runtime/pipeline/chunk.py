@@ -1,0 +1,69 @@
+"""A chunk of a pipeline as a job."""
+
+import time
+from collections.abc import Callable
+from contextvars import Context
+
+from warpwise.runtime.executors.pool import shut_down
+from warpwise.runtime.executors.protocol import Executor
+from warpwise.runtime.job import Job, Result
+from warpwise.runtime.pipeline.feed import Feed
+from warpwise.runtime.pipeline.work import AsyncWork, Outcome, Work
+from warpwise.runtime.remote.errand import StrandedError
+from warpwise.telemetry.tally import Tally
+
+
+class Chunk(Job):
+    result: Result  # once it has finished
+
+    def __init__(
+        self,
+        work: Work | AsyncWork,
+        feed: Feed,
+        executor: Executor,
+        context: Context,
+        tally: Tally,
+        report: Callable[["Chunk"], object],
+    ) -> None:
+        self.func, self.args, self.kwargs = work, (feed,), {}
+        self.work, self.feed, self.items = work, feed, len(feed.items)
+        self.executor, self.context = executor, context
+        self.made = time.perf_counter()
+        self.began: float | None = None
+        self.round_trip = 0.0  # seconds from start to finish, with any travel
+        self._tally, self._report = tally, report
+
+    @property
+    def name(self) -> str:
+        return self.work.name
+
+    @property
+    def outcome(self) -> Outcome:
+        """A chunk that failed as a whole counts as having failed at its first item."""
+        return self.result.value or Outcome([], 1)
+
+    @property
+    def must_be_redone(self) -> bool:
+        """Whether it was moved to a process unasked, and has shown that it cannot run there."""
+        return (
+            isinstance(self.result.error, StrandedError) and self.parcel is not None and self.parcel.checked
+        )
+
+    def describe(self) -> str:
+        first, last = self.feed.start, self.feed.start + self.items - 1
+        return f"{f'item {first}' if first == last else f'items {first} to {last}'} of {self.name}"
+
+    def start(self) -> bool:
+        self.began = time.perf_counter()
+        return True
+
+    def finish(self, result: Result) -> None:
+        self.result = result
+        if self.began is not None:
+            self.round_trip = time.perf_counter() - self.began
+            if (done := self.outcome.done) and not self.must_be_redone and self.give_up_at is None:
+                self._tally.record(result.wall_ns, done, result.error is not None)
+        self._report(self)
+
+    def cancel(self) -> None:
+        self.finish(Result(None, shut_down()))

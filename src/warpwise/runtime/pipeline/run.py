@@ -1,0 +1,200 @@
+"""One run of a pipeline: cuts its stages into fused runs, and chains them into one stream."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain, islice, takewhile
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from warpwise.runtime import determinism
+from warpwise.runtime.job import current
+from warpwise.runtime.pipeline.backlog import Backlog
+from warpwise.runtime.pipeline.driver import Driver, Stopped
+from warpwise.runtime.pipeline.fusion import MOST_NESTED
+from warpwise.runtime.pipeline.passport import Passport
+from warpwise.runtime.pipeline.policy import AdaptivePolicy, AsyncPolicy, Policy
+from warpwise.runtime.pipeline.progress import ProgressBar
+from warpwise.runtime.pipeline.reductions import Condenser, Fold
+from warpwise.runtime.pipeline.stages import SHARING, STATELESS, Stage, items_needed, length_after, title
+from warpwise.runtime.pipeline.work import AsyncWork, Work
+from warpwise.runtime.scheduler import Place, Scheduler
+from warpwise.telemetry import spans
+
+if TYPE_CHECKING:
+    from warpwise.device.pipeline import DevicePipeline
+
+
+class Plan(NamedTuple):
+    source: Any
+    stages: tuple[Stage, ...] = ()
+    place: Place | None = None
+    progress: bool = False
+
+
+class Run:
+    """A context manager: leaving it cancels whatever is still under way."""
+
+    def __init__(self, plan: Plan, scheduler: Scheduler, notes: list[Callable[[], str]]) -> None:
+        self._plan, self._scheduler = plan, scheduler
+        self._notes = notes  # a line of `explain` for each fused run
+        self._source, self._stages = plan.source, plan.stages
+        self._length = _length_of(plan.source)
+        self._needed = _needs(plan.stages)
+        self._streams = False
+        self._cleanup = ExitStack()
+        self._bar: ProgressBar | None = None
+        self._origin = None if (sink := spans.sink) is None else sink.spawned()
+        strand = determinism.current_strand()
+        self._key = strand and strand.begin_pipeline(".".join(map(_traced, plan.stages)) or "par_iter")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self._scheduler.interrupted |= isinstance(error, KeyboardInterrupt)
+        self._cleanup.close()
+        self._notes[:] = [(lambda line=note(): line) for note in self._notes]  # lets go of the items
+        if isinstance(error, Stopped):
+            raise error.args[0] from None
+
+    def on_device(self) -> "DevicePipeline | None":
+        """The whole pipeline as one kernel, if it starts with `gpu_map` and every stage fuses with that."""
+        if not self._stages or self._stages[0].kind != "gpu_map" or isinstance(self._source, Iterator):
+            return None
+        from warpwise.runtime.pipeline import on_device
+
+        pipeline, left = on_device.fuse(self._source, self._stages)
+        if left:
+            return None
+        self._notes.append(lambda: f"{title(self._stages)}: {pipeline.explain()}")
+        return pipeline
+
+    def values(
+        self, fold: Fold | None = None, condenser: Condenser | None = None, may_stop_early: bool = False
+    ) -> Iterator[Any]:
+        """What leaves the last stage; or, with a reduction, what its workers made of that."""
+        stream, stages = self._source, self._stages
+        self._streams = may_stop_early
+        reduced = False
+        while stages:
+            first = len(self._stages) - len(stages)
+            if stages[0].kind in STATELESS:
+                count = self._fused_count(stages)
+                reduced = count == len(stages)
+                work = Work(stages[:count], fold if reduced else None, condenser if reduced else None)
+                stream = self._drive(work, stream, first)
+            elif stages[0].kind == "async_map":
+                count, stream = 1, self._drive(AsyncWork(stages[:1]), stream, first)
+            elif stages[0].kind == "gpu_map":
+                count, stream = self._through_device(stream, stages, first)
+            else:
+                count, stream = 1, _in_order(stages[0], stream)
+            for stage in stages[:count]:
+                self._length = length_after(stage, self._length)
+            stages = stages[count:]
+        if fold is not None and not reduced:
+            return self._drive(Work((), fold), stream, len(self._stages))
+        return iter(condenser(iter(stream)) if condenser is not None and not reduced else stream)
+
+    def _fused_count(self, stages: tuple[Stage, ...]) -> int:
+        """`for_each` runs apart, so that the stages before it are free to move."""
+        together = self._plan.place is not None and self._key is None
+        nested = 0
+        for index, stage in enumerate(stages):
+            nested += stage.kind == "flat_map"
+            apart = index and stage.kind in SHARING and not together
+            if stage.kind not in STATELESS or apart or nested > MOST_NESTED:
+                return index
+        return len(stages)
+
+    def _drive(self, work: Work | AsyncWork, source: Iterable[Any], first: int) -> Iterator[Any]:
+        end = first + len(work.stages)
+        stops = self._streams or any(stage.kind in ("take", "zip") for stage in self._stages[end:])
+        work = work._replace(
+            most=self._needed[end], may_stop_early=stops, key=self._key and self._key.child(first)
+        )
+        fold = work.fold
+        backlog = Backlog(source, self._needed[first], self._length, fold and fold.fit)
+        scheduler = self._scheduler_for(work)
+        policy = self._policy(work, scheduler, backlog)
+        self._notes.append(lambda: f"{work.name}: {policy.explain()}")
+        on_progress = None
+        if self._plan.progress and self._bar is None:
+            most = self._needed[first]
+            self._bar = ProgressBar(self._length if most is None else min(most, self._length or most))
+            self._cleanup.callback(self._bar.close)
+            on_progress = self._bar.advance
+        chunks = Driver(scheduler, work, backlog, policy, self._origin, on_progress).values()
+        return chain.from_iterable(self._cleanup.enter_context(closing(chunks)))
+
+    def _scheduler_for(self, work: Work | AsyncWork) -> Scheduler:
+        """An `async_map` inside a coroutine blocks the runtime's loop, and so needs one of its own."""
+        executor = current.executor
+        if not isinstance(work, AsyncWork) or executor is None or executor.name != "asyncio":
+            return self._scheduler
+        scheduler = Scheduler(executor.owner, self._scheduler.config, self._scheduler.tally)
+        self._cleanup.callback(scheduler.close, hurry=False)
+        return scheduler
+
+    def _policy(self, work: Work | AsyncWork, scheduler: Scheduler, backlog: Backlog) -> Policy:
+        if isinstance(work, AsyncWork):
+            return AsyncPolicy(scheduler, backlog, work.stages[0].concurrency)
+        if self._plan.place is not None:
+            return Policy(scheduler, backlog, self._plan.place, "it is pinned there")
+        if work.stages and work.stages[0].kind in SHARING:
+            return AdaptivePolicy(
+                scheduler, backlog, None, f"{work.stages[0].kind} shares the caller's memory"
+            )
+        if scheduler.config.cluster is not None:
+            return Policy(scheduler, backlog, "cluster", "the config names one")
+        if (workers := scheduler.config.num_processes) < 2:
+            return AdaptivePolicy(scheduler, backlog, None, f"the config allows no move")
+        return AdaptivePolicy(scheduler, backlog, Passport(work, workers), "")
+
+    def _through_device(
+        self, source: Any, stages: tuple[Stage, ...], first: int
+    ) -> tuple[int, Iterator[Any]]:
+        from warpwise.runtime.pipeline import on_device
+
+        if first == 0 and not isinstance(source, Iterator):
+            pipeline, left = on_device.fuse(source, stages)
+            fused = stages[: len(stages) - len(left)]
+            self._notes.append(lambda: f"{title(fused)}: {pipeline.explain()}")
+            return len(fused), chain.from_iterable(on_device.numbers(pipeline))
+        # A stream's type is not known before it is read, nor therefore whether a filter compiles.
+        maps = tuple(takewhile(lambda stage: stage.kind == "gpu_map", stages))
+        self._notes.append(lambda: f"{title(maps)}: on the device, in batches")
+        batches = on_device.batches(islice(source, self._needed[first]))
+        lists = (part for batch in batches for part in on_device.numbers(on_device.fuse(batch, maps)[0]))
+        return len(maps), chain.from_iterable(lists)
+
+
+def _in_order(stage: Stage, items: Iterable[Any]) -> Iterable[Any]:
+    """The stages that need to know an item's place run in the caller."""
+    if stage.kind == "enumerate":
+        return enumerate(items)
+    if stage.kind == "zip":
+        return zip(items, stage.argument, strict=False)
+    if stage.kind == "chunk":
+        iterator = iter(items)
+        return takewhile(len, iter(lambda: list(islice(iterator, stage.argument)), None))
+    return islice(items, stage.argument) if stage.kind == "take" else islice(items, stage.argument, None)
+
+
+def _needs(stages: tuple[Stage, ...]) -> list[int | None]:
+    """For each stage, and for the end, the most items that can be of use."""
+    needs: list[int | None] = [None]
+    for stage in reversed(stages):
+        needs.append(items_needed(stage, needs[-1]))
+    return [need if need is None or need < 2**63 else None for need in reversed(needs)]
+
+
+def _length_of(source: Any) -> int | None:
+    try:
+        return length_hint(source) or None
+    except (OverflowError, TypeError, ValueError):
+        return None
+
+
+def _traced(stage: Stage) -> str:
+    return str(stage) if callable(stage.argument) else stage.kind

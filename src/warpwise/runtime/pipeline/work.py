@@ -1,0 +1,128 @@
+"""What is done to each chunk, wherever it runs."""
+
+import inspect
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from warpwise.runtime.determinism import Key, each_in_strand
+from warpwise.runtime.job import Result
+from warpwise.runtime.pipeline.feed import Feed
+from warpwise.runtime.pipeline.fusion import fused_loop
+from warpwise.runtime.pipeline.reductions import Condenser, Fold, Part
+from warpwise.runtime.pipeline.stages import Stage, title
+from warpwise.telemetry.machine import voluntary_switches
+
+_MOST_EAGER = (
+    1 << 16
+)  # values of one chunk; a flat_map may be endless, so the rest waits until it is asked for
+
+
+class Outcome(NamedTuple):
+    values: list[Any]
+    done: int  # items begun; the chunk gives back the others
+    cpu_ns: int = 0
+    wall_ns: int = 0
+    sleeps: int = 0
+    rest: Iterator[Any] | None = None
+
+
+class Work(NamedTuple):
+    """A run of stateless stages, and the worker's share of the reduction that follows it."""
+
+    stages: tuple[Stage, ...]
+    fold: Fold | None = None
+    condenser: Condenser | None = None
+    most: int | None = None  # values that anything downstream can use
+    may_stop_early: bool = False
+    key: Key | None = None  # in a deterministic run
+
+    @property
+    def name(self) -> str:
+        return title(self.stages) or (self.fold.kind if self.fold else "")
+
+    def __call__(self, feed: Feed) -> Result:
+        errors: list[BaseException] = []
+        rest = None
+        sleeps, cpu, wall = voluntary_switches(), time.thread_time_ns(), time.perf_counter_ns()
+        if self.fold is not None:
+            values = self._fold(self.fold, feed, errors)
+        elif self.condenser is not None:
+            values = self.condenser(self._values(self._items(feed), errors))
+        else:
+            values, rest = self._list(feed, errors)
+        wall, cpu = time.perf_counter_ns() - wall, time.thread_time_ns() - cpu
+        outcome = Outcome(values, feed.taken, min(cpu, wall), wall, voluntary_switches() - sleeps, rest)
+        return Result(outcome, errors[0] if errors else None)
+
+    def _items(self, feed: Feed, paced: bool = True) -> Iterator[Any]:
+        items = feed.open(paced)
+        return items if self.key is None else each_in_strand(items, self.key, feed.start)
+
+    def _loop(self, end: str) -> tuple[Any, list[Any]]:
+        kinds = tuple([stage.kind for stage in self.stages])
+        return fused_loop(kinds, end), [stage.argument for stage in self.stages]
+
+    def _values(self, items: Iterator[Any], errors: list[BaseException]) -> Iterator[Any]:
+        loop, functions = self._loop("yield")
+        return loop(items, errors, None, None, *functions)
+
+    def _list(self, feed: Feed, errors: list[BaseException]) -> tuple[list[Any], Iterator[Any] | None]:
+        late_errors: list[BaseException] = []
+        stream = self._values(self._items(feed), late_errors)
+        most = self.most
+        endless = self.may_stop_early and not feed.portable and any(s.kind == "flat_map" for s in self.stages)
+        lazy = endless and (most is None or most > _MOST_EAGER)
+        values = list(islice(stream, _MOST_EAGER if lazy else most))
+        errors.extend(late_errors)
+        if not lazy or len(values) < _MOST_EAGER:
+            return values, None
+        feed.cut()
+        return values, _raising(stream, late_errors)
+
+    def _fold(self, fold: Fold, feed: Feed, errors: list[BaseException]) -> list[Part]:
+        loop, functions = self._loop(fold.kind)
+        items, position, parts = self._items(feed, paced=not fold.whole_blocks), feed.start, []
+        deadline = None if feed.seconds is None else time.perf_counter() + feed.seconds
+        while not errors and not feed.is_empty:
+            start, end = fold.block_at(position)
+            block = islice(items, end - position)
+            if start == position:
+                parts.append(Part(start, loop(block, errors, fold.empty(), fold.op, *functions)))
+            else:
+                parts.append(Part(None, list(self._values(block, errors))))
+            position = end
+            if deadline is not None and time.perf_counter() > deadline:
+                feed.cut()
+        if not errors:
+            next(items, None)  # lets the last item's strand finish
+        return parts
+
+
+class AsyncWork(NamedTuple):
+    """An `async_map` stage. Each of its chunks is one item."""
+
+    stages: tuple[Stage, ...]
+    key: Key | None = None
+    fold: None = None
+    most: int | None = None
+    may_stop_early: bool = False
+
+    @property
+    def name(self) -> str:
+        return title(self.stages)
+
+    async def __call__(self, feed: Feed) -> Result:
+        items = feed.open() if self.key is None else each_in_strand(feed.open(), self.key, feed.start)
+        values = []
+        for item in items:
+            value = self.stages[0].argument(item)
+            values.append(await value if inspect.isawaitable(value) else value)
+        return Result(Outcome(values, len(values)))
+
+
+def _raising(stream: Iterator[Any], errors: list[BaseException]) -> Iterator[Any]:
+    yield from stream
+    if errors:
+        raise errors[0]

@@ -1,0 +1,1 @@
+"""Taking a call to another process, and bringing back all that it did."""

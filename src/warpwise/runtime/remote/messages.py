@@ -1,0 +1,40 @@
+"""What the two sides tell each other.
+
+A request is three packets: a `Request`, the shared function (empty if there is none, or the worker has it),
+and the call. A reply is a `Reply`, the value, the error and the echo.
+"""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from warpwise.runtime.job import Label
+from warpwise.runtime.remote.surroundings import Surroundings
+from warpwise.telemetry.spans import WorkerSink
+from warpwise.telemetry.tally import Counts
+
+_TOKEN = os.urandom(8).hex()
+
+
+def this_process() -> str:
+    """Differs between processes, even forked ones, and between machines."""
+    return f"{_TOKEN}-{os.getpid()}"
+
+
+class Request(NamedTuple):
+    sender: str
+    parcel: str | None  # the key of the shared function
+    forget: list[str]  # keys that will not be used again
+    surroundings: Surroundings | None  # if they have changed
+    log_level: int | None  # set if the work was moved unasked, and must be checked and overheard
+    label: Label | None
+    start_recording: Callable[[], WorkerSink] | None
+
+
+class Reply(NamedTuple):
+    wall_ns: int = 0
+    trouble: str | None = None  # why there is neither a value nor an error
+    error_text: str | None = None
+    error_traceback: str = ""
+    spans: bytes | None = None
+    counts: Counts | None = None  # of tasks that the call itself started

@@ -1,0 +1,131 @@
+"""The worker's side of a call: from a request to its reply, whatever the call does."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from typing import Any
+
+from warpwise.runtime.job import Result, timed_call
+from warpwise.runtime.remote.channel import Message
+from warpwise.runtime.remote.echo import Echo, overheard
+from warpwise.runtime.remote.messages import Reply, Request, this_process
+from warpwise.runtime.remote.packing import Packet, fingerprint, pack, unpack
+from warpwise.telemetry.spans import WorkerSink
+from warpwise.telemetry.tally import Tally
+
+WRITES = "it writes to its items or to variables that it shares"
+
+# Set once this process has worked for another. A runtime that starts here counts its tasks in it.
+worker_tally: Tally | None = None
+
+
+class _Trouble(Exception):
+    """Its text says why the call gives neither a value nor an error."""
+
+
+class Server:
+    def __init__(self) -> None:
+        self._parcels: dict[str, tuple[Callable[..., Any], list[Any]]] = {}
+        self._spoiled: dict[str, str] = {}  # parcels that cannot be used (any more), and why
+
+    def serve(self, message: Message) -> Message:
+        global worker_tally
+        request: Request = unpack(message[0])[0]
+        away = request.sender != this_process()
+        if away and worker_tally is None:
+            worker_tally = Tally()
+        if request.surroundings is not None:
+            request.surroundings.adopt()
+        for key in request.forget:
+            self._parcels.pop(key, None)
+            self._spoiled.pop(key, None)
+        recorded: list[bytes] = []
+        try:
+            reply, *packets = Context().run(self._answer, request, message[1], message[2], away, recorded)
+        except _Trouble as trouble:
+            reply, packets = Reply(trouble=str(trouble)), [[], [], []]
+        counts = worker_tally.drain() if away and worker_tally is not None else None
+        return [pack(reply._replace(spans=recorded[0] if recorded else None, counts=counts)).packet, *packets]
+
+    def _answer(
+        self, request: Request, function: Packet, call: Packet, away: bool, recorded: list[bytes]
+    ) -> tuple[Reply, Packet, Packet, Packet]:
+        shared_func, shared = self._open(request.parcel, function)
+        (func, args, kwargs, settings), keepsakes = _load(call, shared)
+        func, known = shared_func if func is None else func, shared + keepsakes
+        for setting in settings:
+            setting()
+
+        def run() -> Result:
+            with _recording(request.start_recording if away else None, recorded):
+                return timed_call(func, args, kwargs, request.label)
+
+        echo: Echo = []
+        if request.log_level is None:
+            result = run()
+        else:
+            before = fingerprint((func, args))
+            with overheard(echo, request.log_level):
+                result = run()
+            if before is None or fingerprint((func, args)) != before:
+                self._spoiled[str(request.parcel)] = WRITES
+                raise _Trouble(WRITES)
+        return _replying(result, echo, known)
+
+    def _open(self, key: str | None, packet: Packet) -> tuple[Any, list[Any]]:
+        if key is None:
+            return None, []
+        if packet:
+            try:
+                self._parcels[key] = _load(packet, [])
+            except _Trouble as trouble:
+                self._spoiled[key] = str(trouble)
+        if key in self._spoiled:
+            raise _Trouble(self._spoiled[key])
+        return self._parcels[key]
+
+
+def serve_once(message: Message) -> Message:
+    """Serves a request that another library has carried here."""
+    return [[bytearray(frame) for frame in packet] for packet in Server().serve(message)]
+
+
+def _load(packet: Packet, known: list[Any]) -> tuple[Any, list[Any]]:
+    try:
+        return unpack(packet, known)
+    except BaseException as error:
+        raise _Trouble(f"the worker cannot unpickle it ({_text(error)})") from error
+
+
+def _replying(result: Result, echo: Echo, known: list[Any]) -> tuple[Reply, Packet, Packet, Packet]:
+    try:
+        value_packet = pack(result.value, known).packet
+        echo_packet = pack(echo, known).packet if echo else []
+    except Exception as error:
+        raise _Trouble(f"its result cannot be pickled ({_text(error)})") from error
+    reply = Reply(result.wall_ns)
+    error_packet: Packet = []
+    if (raised := result.error) is not None:
+        reply = reply._replace(
+            error_text=_text(raised), error_traceback="".join(traceback.format_exception(raised))
+        )
+        with suppress(Exception):  # the text stands in for it
+            error_packet = pack((raised, raised.args), known).packet
+    return reply, value_packet, error_packet, echo_packet
+
+
+def _text(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+@contextmanager
+def _recording(start: Callable[[], WorkerSink] | None, recorded: list[bytes]) -> Iterator[None]:
+    if start is None:
+        yield
+        return
+    sink = start()
+    try:
+        yield
+    finally:
+        recorded.append(sink.finish())

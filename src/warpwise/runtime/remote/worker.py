@@ -1,0 +1,50 @@
+"""The main program of a worker process."""
+
+import ctypes
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from warpwise.runtime.remote.channel import Channel
+from warpwise.runtime.remote.serving import Server
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    connection, memory, parent = map(int, sys.argv[1:4])
+    del sys.argv[1:]
+    _die_with(parent)
+    for descriptor in (connection, memory):
+        with suppress(OSError):
+            os.set_inheritable(descriptor, False)
+    channel, server = Channel(socket.socket(fileno=connection), memory), Server()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            _serve_one(channel, server)
+
+
+def _serve_one(channel: Channel, server: Server) -> None:
+    reply = server.serve(channel.receive())
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    channel.send(reply)
+
+
+def _die_with(parent: int) -> None:
+    """On Linux the kernel sees to it, so it works even while a call holds the GIL."""
+    if sys.platform != "linux" or ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0) != 0:
+        threading.Thread(target=_outlive, args=(parent,), daemon=True).start()
+    elif os.getppid() != parent:  # it died before the kernel was told
+        os._exit(1)
+
+
+def _outlive(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)

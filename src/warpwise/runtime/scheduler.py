@@ -1,0 +1,237 @@
+"""Sends jobs to executors, and decides what a thread does while it waits for one."""
+
+import inspect
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, Protocol
+
+from warpwise.errors import ConfigError, SchedulerError
+from warpwise.runtime import checks, determinism
+from warpwise.runtime.config import Config
+from warpwise.runtime.executors.cluster import ClusterExecutor
+from warpwise.runtime.executors.foreign import ForeignExecutor
+from warpwise.runtime.executors.inline import InlineExecutor
+from warpwise.runtime.executors.pool import shut_down
+from warpwise.runtime.executors.processes import ProcessExecutor
+from warpwise.runtime.executors.protocol import Executor
+from warpwise.runtime.executors.threads import ThreadExecutor
+from warpwise.runtime.job import Result, current
+from warpwise.runtime.task import Task, TaskFuture, TaskJob, TaskPriority, TaskState, WatchedWaiters
+from warpwise.runtime.watchdog import Watchdog
+from warpwise.telemetry import spans
+from warpwise.telemetry.tally import Tally
+
+PLACES = ("inline", "threads", "processes", "cluster")
+
+
+class Submitter(Protocol):
+    """A `concurrent.futures.Executor`, or anything with the same `submit`."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
+
+
+Place = str | Submitter
+
+
+def checked_place(place: Place) -> Place:
+    if (
+        place in PLACES
+        if isinstance(place, str)
+        else hasattr(place, "submit") and not isinstance(place, type)
+    ):
+        return place
+    raise ConfigError(
+        f"on takes {', '.join(map(repr, PLACES))} or a concurrent.futures.Executor, not {place!r}"
+    )
+
+
+class Scheduler:
+    def __init__(self, owner: object, config: Config, tally: Tally) -> None:
+        self.config = config
+        self.tally = tally
+        self.watchdog = Watchdog()
+        self.threads = ThreadExecutor(owner, config, self.watchdog)
+        self.processes = ProcessExecutor(owner, config, tally) if config.num_processes else None
+        self.interrupted = False  # Ctrl-C ended a wait, and no work was started since
+        self.serial_seconds = 0.0  # spent on pure Python that was too short to start workers for
+        self._owner = owner
+        self._executors: dict[str, Executor] = {"inline": InlineExecutor(owner), "threads": self.threads}
+        if self.processes is not None:
+            self._executors["processes"] = self.processes
+        self._live: dict[TaskJob, None] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def executor(self, place: Place) -> Executor:
+        name = place if isinstance(place, str) else "executor"
+        if (executor := self._executors.get(name)) is not None:
+            return executor
+        with self._lock:
+            if self._closed:
+                raise shut_down()
+            if name not in self._executors:
+                self._executors[name] = self._open(name)
+            return self._executors[name]
+
+    def prepare(
+        self, func: Callable[..., Any], args: Any, kwargs: Any, priority: TaskPriority, place: Place | None
+    ) -> TaskJob:
+        """Makes a task, which `submit` then starts."""
+        is_async = _is_async(checks.function("spawn", func))
+        job = TaskJob(Task(func=func, args=args, kwargs=kwargs, priority=priority, is_async=is_async), self)
+        strand = determinism.current_strand()
+        if place is None or (strand is not None and place == "threads"):
+            place = "inline" if strand is not None else "asyncio" if is_async else "threads"
+        job.executor, job.target = self.executor(place), place
+        if is_async and place != "asyncio":
+            from warpwise.runtime.executors.coroutines import run_to_completion
+
+            job.func = partial(run_to_completion, func)
+        if strand is not None:
+            key = strand.adopt(job)
+            if place != "inline":
+                job.func = partial(determinism.call_in_strand, key, job.func)
+        if (sink := spans.sink) is not None:
+            job.origin = sink.spawned()
+        return job
+
+    def submit(self, job: TaskJob) -> TaskFuture[Any]:
+        self.interrupted = False
+        self._live[job] = None
+        try:
+            if job.order is not None and (strand := determinism.current_strand()) is not None:
+                self._notice_waiters(job, partial(_refuse_to_sleep, job), lambda _: None)
+                job.order.add(job, strand)
+                return job.future
+            if current.executor is self.threads:
+                self._notice_waiters(job, self.threads.lend, self.threads.reclaim)
+            job.executor.submit(job, block=current.executor is None)
+        except BaseException as error:
+            self.interrupted = isinstance(error, KeyboardInterrupt)
+            if job.withdraw() or (isinstance(error, SchedulerError) and not job.future.done()):
+                job.cancel()
+            raise
+        if job.executor is self.threads:
+            self.threads.watch_queue()
+        return job.future
+
+    def wait(self, job: TaskJob, timeout: float | None = None) -> float | None:
+        """Waits until the task is done or the time is up, and returns the timeout that is left."""
+        if timeout is not None and timeout <= 0:
+            return timeout
+        began = time.monotonic()
+        try:
+            if job.order is not None:
+                job.order.run(job, timeout)
+            elif current.executor is not None:
+                self._help(job)
+            with self.sleeping_on(job.executor):
+                job.block(None if timeout is None else timeout - (time.monotonic() - began))
+        except KeyboardInterrupt:
+            self.interrupted = True
+            raise
+        return None if timeout is None else 0
+
+    def hasten(self, job: TaskJob) -> None:
+        """Called before a coroutine awaits the task, from a thread that must then be free to run its loop."""
+        if job.order is not None:
+            job.order.run(job)
+        elif current.executor is self.threads:
+            self._help(job)
+
+    def sleeping_on(self, executor: Executor) -> Any:
+        """For a wait on `executor`. A coroutine may itself need the pool, so a worker gives up its place."""
+        return (
+            self._lending() if executor.name == "asyncio" and current.executor is self.threads else _NOTHING
+        )
+
+    def run_to_end(self, job: TaskJob) -> None:
+        """Runs a task whose turn has come in a deterministic run."""
+        try:
+            job.executor.submit(job)
+        except SchedulerError as error:
+            job.start()
+            job.finish(Result(None, error))
+        job.block(None)
+
+    def forget(self, job: TaskJob) -> None:
+        self._live.pop(job, None)
+
+    def pending(self) -> int:
+        return sum(job.task.state is TaskState.PENDING for job in list(self._live))
+
+    def close(self, hurry: bool) -> None:
+        """Waits for every spawned task, unless in a hurry or after Ctrl-C; then ends threads and processes."""
+        hurry = hurry or self.interrupted
+        try:
+            while not hurry and (unfinished := [job for job in list(self._live) if not job.future.done()]):
+                for job in unfinished:
+                    self.wait(job)
+        except BaseException:
+            hurry = True
+            raise
+        finally:
+            with self._lock:
+                self._closed = True
+            for job in list(self._live):
+                job.future.cancel()
+            for executor in self._executors.values():
+                executor.close(hurry)
+            self.watchdog.close(0.2 if hurry else None)
+
+    def _open(self, name: str) -> Executor:
+        if name == "asyncio":
+            from warpwise.runtime.executors.coroutines import AsyncioExecutor
+
+            return AsyncioExecutor(self._owner)
+        if name == "executor":
+            return ForeignExecutor(self._owner, self.config, self.tally)
+        if name == "processes":
+            raise ConfigError(
+                "worker processes are off, as num_processes is 0: "
+                "use Config.builder().processes(n), or call init() with no config"
+            )
+        if self.config.cluster is None:
+            raise ConfigError("no cluster is set: use Config.builder().cluster(address_or_dask_client)")
+        return ClusterExecutor(self._owner, self.config, self.tally)
+
+    def _help(self, job: TaskJob) -> None:
+        """A worker runs a task that has not started itself, so that a full pool cannot deadlock."""
+        if job.executor is self.threads and self.threads.withdraw(job):
+            job.run_here()
+        elif job.executor is current.executor and job.executor.name == "asyncio" and not job.future.done():
+            raise SchedulerError(f"blocking on {job.describe()} would stop the loop that runs it: await it")
+
+    @contextmanager
+    def _lending(self) -> Iterator[None]:
+        self.threads.lend(token := object())
+        try:
+            yield
+        finally:
+            self.threads.reclaim(token)
+
+    @staticmethod
+    def _notice_waiters(
+        job: TaskJob, began: Callable[[object], None], ended: Callable[[object], None]
+    ) -> None:
+        job.future._waiters = WatchedWaiters(began, ended)
+
+
+_NOTHING = nullcontext()
+
+
+def _is_async(func: Any) -> bool:
+    if (code := getattr(func, "__code__", None)) is not None:
+        return bool(code.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(func) or inspect.iscoroutinefunction(type(func).__call__)
+
+
+def _refuse_to_sleep(job: TaskJob, waiter: object) -> None:
+    if job.task.state is TaskState.PENDING:
+        raise SchedulerError(
+            "concurrent.futures.wait and as_completed start no task, so in a deterministic run they would "
+            "wait for ever: call result() or Scope.join() first"
+        )

@@ -1,0 +1,149 @@
+"""Spawned tasks and their futures."""
+
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from warpwise.runtime.job import Job, Result, name_of
+
+if TYPE_CHECKING:
+    from warpwise.runtime.determinism import Order
+    from warpwise.runtime.scheduler import Scheduler
+
+T = TypeVar("T")
+
+
+class TaskPriority(IntEnum):
+    HIGH = 0
+    NORMAL = 1
+    LOW = 2
+
+
+class TaskState(Enum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+_numbers = count()
+
+
+@dataclass(eq=False, kw_only=True)
+class Task:
+    """A spawned call: `future.task`."""
+
+    id: str = field(default_factory=lambda: f"task-{next(_numbers)}")
+    func: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    priority: TaskPriority = TaskPriority.NORMAL
+    is_async: bool = False
+    state: TaskState = TaskState.PENDING
+
+
+class TaskFuture(Future[T]):
+    """A `concurrent.futures.Future` that can be awaited, and that helps its task along when it is waited for."""
+
+    def __init__(self, task: Task, job: "TaskJob") -> None:
+        super().__init__()
+        self.task = task
+        self._job: TaskJob | None = job  # until it is done
+
+    def result(self, timeout: float | None = None) -> T:
+        if (job := self._job) is not None:
+            timeout = job.scheduler.wait(job, timeout)
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if (job := self._job) is not None:
+            timeout = job.scheduler.wait(job, timeout)
+        return super().exception(timeout)
+
+    def cancel(self) -> bool:
+        if (job := self._job) is not None and job.withdraw():
+            job.cancel()
+        return self.cancelled()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio
+
+        if (job := self._job) is not None:
+            job.scheduler.hasten(job)
+        return asyncio.wrap_future(self).__await__()
+
+
+class TaskJob(Job):
+    """A task on its way through the scheduler."""
+
+    order: "Order | None" = None  # what decides when it starts, in a deterministic run
+
+    def __init__(self, task: Task, scheduler: "Scheduler") -> None:
+        self.task = task
+        self.func, self.args, self.kwargs, self.priority = task.func, task.args, task.kwargs, task.priority
+        self.context = copy_context()
+        self.scheduler = scheduler
+        self.future: TaskFuture[Any] = TaskFuture(task, self)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.task.func)
+
+    def describe(self) -> str:
+        return f"{self.task.id} ({self.name})"
+
+    def withdraw(self) -> bool:
+        """Takes the job out of its queue. False if it has left that already."""
+        return (self.order is not None and self.order.withdraw(self)) or self.executor.withdraw(self)
+
+    def start(self) -> bool:
+        self.task.state = TaskState.RUNNING
+        return self.future.set_running_or_notify_cancel()
+
+    def finish(self, result: Result) -> None:
+        failed = result.error is not None
+        self.scheduler.tally.record(result.wall_ns, 1, failed)
+        self.task.state = TaskState.FAILED if failed else TaskState.COMPLETED
+        try:
+            if failed:
+                self.future.set_exception(result.error)
+            else:
+                self.future.set_result(result.value)
+        finally:
+            self._leave()
+
+    def cancel(self) -> None:
+        self.task.state = TaskState.CANCELLED
+        Future.cancel(self.future)
+        self.future.set_running_or_notify_cancel()
+        self._leave()
+
+    def block(self, timeout: float | None) -> None:
+        """Sleeps until the task is done, or the time is up."""
+        with suppress(Exception):
+            Future.exception(self.future, timeout)
+
+    def _leave(self) -> None:
+        self.future._job = None
+        self.scheduler.forget(self)
+
+
+class WatchedWaiters(list[Any]):
+    """Tells when `concurrent.futures.wait` or `as_completed` waits for a future; they call none of its methods."""
+
+    def __init__(self, began: Callable[[object], None], ended: Callable[[object], None]) -> None:
+        self._began, self._ended = began, ended
+
+    def append(self, waiter: Any) -> None:
+        self._began(waiter)
+        super().append(waiter)
+
+    def remove(self, waiter: Any) -> None:
+        super().remove(waiter)
+        self._ended(waiter)

@@ -1,0 +1,25 @@
+"""How busy the machine's cores are."""
+
+import time
+
+
+class LoadMeter:
+    """Unlike `psutil.cpu_percent`, it shares no state with the user's own calls."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._read_at = -interval
+        self._busy = self._total = self._percent = 0.0
+
+    def percent(self) -> float:
+        """0 to 100, since the reading before (at first, since boot). Renewed once in each interval."""
+        if (now := time.monotonic()) - self._read_at >= self._interval:
+            import psutil
+
+            times = psutil.cpu_times()
+            total = sum(times) - getattr(times, "guest", 0.0) - getattr(times, "guest_nice", 0.0)
+            busy = total - times.idle - getattr(times, "iowait", 0.0)
+            if total > self._total:
+                self._percent = min(100.0, max(0.0, 100 * (busy - self._busy) / (total - self._total)))
+                self._read_at, self._busy, self._total = now, busy, total
+        return self._percent
