@@ -1,7 +1,9 @@
 import random
+import time
 
 import pytest
 
+import warpwise as ww
 from tests.explain.scenes import SGEMM, TENSOR_GEMM, findings_of, report_of
 from tests.trace.builder import TraceBuilder
 
@@ -148,11 +150,11 @@ def test_no_idle_time_is_counted_twice(seed):
 @pytest.mark.parametrize(
     ("executor", "cpu_us", "cores", "found"),
     [
-        ("thread", 50_000, 2, True),
-        ("thread", 99_000, 2, False),  # they let go of the GIL
-        ("thread", 300, 2, False),  # they sleep
-        ("process", 50_000, 2, False),
-        ("thread", 50_000, 1, False),
+        ("threads", 50_000, 2, True),
+        ("threads", 99_000, 2, False),  # they let go of the GIL
+        ("threads", 300, 2, False),  # they sleep
+        ("processes", 50_000, 2, False),
+        ("threads", 50_000, 1, False),
     ],
 )
 def test_tasks_that_hold_the_gil(executor, cpu_us, cores, found):
@@ -163,3 +165,23 @@ def test_tasks_that_hold_the_gil(executor, cpu_us, cores, found):
         trace.task("burn", 1, 10, 100_000, executor=executor, items=10, cpu_us=cpu_us, tid=thread)
     seen = [(row["kind"], row["where"], row["cost_us"]) for row in findings_of(trace)]
     assert seen == [("serial_python", "main > burn", 100_000)] * found
+
+
+def burn(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+
+@pytest.mark.parametrize(("work", "found"), [(burn, True), (time.sleep, False)])
+def test_real_tasks_on_threads(work, found, tmp_path, monkeypatch):
+    # Whatever else the machine runs takes cores from the tasks, but cannot give them more than one.
+    monkeypatch.setattr("warpwise.analysis.findings.tasks.ONE_CORE", (0.1, 1.2))
+    try:
+        with ww.profile(tmp_path / "run") as run:
+            ww.par_iter([0.05] * 4).on("threads").map(work).collect()
+    finally:
+        ww.shutdown()
+    report = ww.load(run.path).to_dict()
+    kinds = [finding["kind"] for finding in report["findings"]]
+    assert kinds == ["serial_python"] * (found and report["settings"]["cores"] > 1)

@@ -75,7 +75,7 @@ def bytes_moved(operator: str, inputs: Inputs) -> float | None:
     """What one call of an elementwise operator or a reduction must at least read and write."""
     name, operands = _bare(operator), tensors(inputs)
     try:
-        if name in ("copy_", "fill_", "zero_") or name in _REDUCTIONS:
+        if name in ("copy_", "fill_", "zero_", "upload", "download") or name in _REDUCTIONS:
             return float(sum(operand.nbytes for operand in operands)) or None
         if name.removesuffix("_") not in _ELEMENTWISE | _PREDICATES or not operands:
             return None

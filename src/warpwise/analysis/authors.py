@@ -101,8 +101,8 @@ def function_rows(analysis: Analysis, places: Places) -> list[Row]:
     """The author's functions by their own host time, which includes the libraries that they call."""
     tree = analysis.tree
     own_frame = (tree.kind == Kind.FRAME) & ~places.library
-    # A function that waits for its tasks does not spend their time.
-    counted = own_frame | (tree.kind == Kind.TASK)
+    # Tasks and operators have rows of their own, and a function only waits for them.
+    counted = own_frame | (tree.kind == Kind.TASK) | (tree.kind == Kind.OPERATOR)
     own = _own_host_ns(analysis, counted, places.nearest(counted))
     nodes = np.flatnonzero(own_frame)
     names, name_of = np.unique(tree.name[nodes], return_inverse=True)

@@ -14,7 +14,15 @@ SHORTEST_NS = 20_000_000
 CHEAPEST_ITEM_NS = 50_000
 # Cores kept busy. Below this range the tasks mostly wait, and above it they let go of the GIL.
 ONE_CORE = (0.35, 1.2)
+# A crowd of sleepers also keeps part of a core busy, but each is on it for less than this share of its time.
+SLEEPING = 0.03
 OVERLAPPING = 1.3
+
+
+def _took_turns(wall_ns: int, task_ns: int, cpu_ns: float, items: float) -> bool:
+    worth_spreading = task_ns > OVERLAPPING * wall_ns or cpu_ns > CHEAPEST_ITEM_NS * items
+    sleeping = cpu_ns < SLEEPING * task_ns and cpu_ns < 2 * ONE_CORE[0] * wall_ns
+    return worth_spreading and not sleeping and ONE_CORE[0] <= cpu_ns / wall_ns <= ONE_CORE[1]
 
 
 def serial_python(scene: Scene) -> list[Finding]:
@@ -24,7 +32,8 @@ def serial_python(scene: Scene) -> list[Finding]:
     if not len(tasks) or analysis.trace.own.get("cores") == 1:
         return []
     details = [analysis.trace.tasks[row] for row in spans.task[tasks].tolist()]
-    here = np.array([task.get("executor") in ("thread", "inline") for task in details])
+    inline = np.array([task.get("executor") == "inline" for task in details])
+    here = inline | [task.get("executor") == "threads" for task in details]
     cpu_ns = np.array([recorded_number(task.get("cpu_us")) * 1e3 for task in details])
     items = np.array([recorded_number(task.get("items")) or 1 for task in details])
     nodes = analysis.tree.node_of_span[tasks]
@@ -37,18 +46,23 @@ def serial_python(scene: Scene) -> list[Finding]:
         # The scheduler tries a few items here before it moves the rest to processes.
         if wall < SHORTEST_NS or 2 * cpu < cpu_ns[members].sum() or items[local].sum() < 2:
             continue
-        took_turns = (end - start).sum() > OVERLAPPING * wall or cpu > CHEAPEST_ITEM_NS * items[local].sum()
-        if took_turns and ONE_CORE[0] <= cpu / wall <= ONE_CORE[1]:
-            found.append((node, wall, int(cpu), int(items[local].sum())))
-    places, walls, cpus, counts = np.array(found, np.int64).reshape(-1, 4).T
+        if _took_turns(wall, int((end - start).sum()), cpu, items[local].sum()):
+            found.append((node, wall, int(cpu), int(items[local].sum()), inline[local].all()))
+    places, walls, cpus, counts, all_inline = np.array(found, np.int64).reshape(-1, 5).T
 
     def describe(members: Ints) -> Words:
         wall = walls[members].sum()
+        why = (
+            "they ran inline, one by one"
+            if all_inline[members].all()
+            else "the threads took turns at the GIL"
+        )
         return Words(
             f"{counted(int(counts[members].sum()), 'item')} kept only {cpus[members].sum() / wall:.1f} "
-            f"cores busy for {duration(wall / 1e3)}: Python code holds the GIL, so threads take turns.",
-            'Run it on processes: leave the executor to the runtime or pin "process", and see that the '
-            "function and its items can be pickled. Or move the loop into NumPy or a kernel.",
+            f"cores busy for {duration(wall / 1e3)}: {why}.",
+            'Run it on processes: leave the choice to par_iter, or pin it with .on("processes") or '
+            'ww.options(on="processes").spawn, and see that the function and its items can be pickled. '
+            "Or move the loop into NumPy or a kernel.",
         )
 
     return scene.merge("serial_python", places, walls, describe)
