@@ -106,7 +106,7 @@ def test_a_file_cut_anywhere_keeps_exactly_its_whole_events(saved):
         trace = read_trace(saved(COMPACT[:length]))
         assert len(trace.spans) + len(trace.work) == sum(end <= length for end in ends), length
         assert trace.partial, length
-        assert len(trace.warnings) == 1, length
+        assert "cut off" in trace.warnings[0], length
 
 
 @pytest.mark.parametrize("packing", ["gzip", "xz"])

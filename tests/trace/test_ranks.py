@@ -60,7 +60,8 @@ def test_even_ranks_have_no_straggler(tmp_path):
 def test_the_trace_and_not_the_file_name_tells_the_rank(tmp_path):
     write_job(tmp_path, name="host_{}.pt.trace.json")
     (tmp_path / "host_0.pt.trace.json").rename(tmp_path / "z.json")
-    assert [(rank["rank"], rank["file"]) for rank in study_of(tmp_path).data["ranks"]][0] == (0, "z.json")
+    first = study_of(tmp_path).data["ranks"][0]
+    assert (first["rank"], first["file"]) == (0, "z.json")
 
 
 def test_traces_of_one_rank_are_not_compared(tmp_path):
