@@ -1,5 +1,6 @@
 """OpenCL C 1.2, which every vendor's driver takes."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
@@ -96,11 +97,7 @@ class OpenCL(CFamily):
         "float32": "{0}f",
         "float64": "{0}",
     }
-    from_bits: ClassVar[Mapping[str, str]] = {
-        "float16": "((ushort){0})",
-        "float32": "as_float({0}U)",
-        "float64": "as_double({0}UL)",
-    }
+    from_bits: ClassVar[Mapping[str, str]] = {"float16": "((ushort){0})"}
     positions: ClassVar[Mapping[str, str]] = {
         "thread_idx": "((long)get_local_id({axis}))",
         "block_idx": "((long)get_group_id({axis}))",
@@ -150,6 +147,13 @@ class OpenCL(CFamily):
         if array.size is None:
             return f"{element}* {array.name} = ({element}*)ww_dynamic;"
         return f"{element} {array.name}[{array.size}];"
+
+    def constant(self, constant: ir.Const) -> str:
+        if constant.dtype.name in self.from_bits or math.isfinite(constant.value):
+            return super().constant(constant)
+        # By name, since a constant array cannot hold a conversion of bits.
+        name = "NAN" if math.isnan(constant.value) else "INFINITY" if constant.value > 0 else "-INFINITY"
+        return f"(({self.type(constant.dtype)}){name})"
 
     def constant_array(self, array: ir.Array, values: str) -> str:
         return f"__constant {self.type(array.dtype)} {array.name}[] = {{{values}}};"

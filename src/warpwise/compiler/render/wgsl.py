@@ -26,6 +26,7 @@ DYNAMIC_OVERRIDE = "ww_dynamic_bytes"
 
 _WORD: DType = np.dtype("uint32")
 _DYNAMIC = "ww_dynamic"
+_MOST_UNROLLED_LINES = 256
 _TYPES = {"bool": "bool", "int32": "i32", "uint32": "u32", "float16": "f16", "float32": "f32"}
 _WIDE_TYPES = {**_TYPES, "int64": "i64", "uint64": "u64"}
 _NATIVE_ATOMICS = {name: f"atomic{name.title()}" for name in ("add", "min", "max", "and", "or", "xor")}
@@ -275,6 +276,19 @@ class Wgsl(CFamily):
         ]
         return ["{", *(INDENT + line for line in lines), "}"]
 
+    def counted_loop(self, loop: ir.For) -> list[str]:
+        """Unrolls a short loop. wgpu adds a guard to every loop, which keeps drivers from doing so."""
+        bounds = [each.value for each in (loop.start, loop.stop, loop.step) if isinstance(each, ir.Const)]
+        jumps = ir.contains(loop.body, ir.Break) or ir.contains(loop.body, ir.Continue)
+        lines = super().counted_loop(loop)
+        if len(bounds) < 3 or not bounds[2] or jumps:
+            return lines
+        counts, body = range(*map(int, bounds)), [line.removeprefix(INDENT) for line in lines[1:-1]]
+        if counts[_MOST_UNROLLED_LINES // (len(body) + 1) :]:
+            return lines
+        starts = (self.statement(ir.Assign(loop.counter, ir.Const(n, loop.counter.dtype))) for n in counts)
+        return [line for start in starts for line in (*start, *body)]
+
     def _is_atomic(self, array: ir.Array) -> bool:
         return _memory_name(array) in self._atomic
 
@@ -300,6 +314,7 @@ class NarrowWgsl(Wgsl):
 
 
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_ZERO = "ww_launch.ww_grid.w"
 
 
 class WaryWgsl(Wgsl):
@@ -311,7 +326,7 @@ class WaryWgsl(Wgsl):
     operations: ClassVar[Mapping[str, str]] = {
         **Wgsl.operations,
         **{
-            f"{name}.{dtype}": f"(({{0}} + {t}(ww_launch.ww_grid.w)) {sign} ({{1}} - {t}(ww_launch.ww_grid.w)))"
+            f"{name}.{dtype}": f"(({{0}} + {t}({_ZERO})) {sign} ({{1}} - {t}({_ZERO})))"
             for name, sign in _COMPARISONS.items()
             for dtype, t in (("int64", "i64"), ("uint64", "u64"))
         },

@@ -22,6 +22,7 @@ from warpwise.errors import GPUError, GPUMemoryError, KernelError
 # Larger blocks run on no GPU, and on a CPU they can overflow a thread's stack.
 _MOST_THREADS = 1024
 _MOST_BLOCKS = 2**31 - 1
+_POCL = "Portable Computing Language"
 _TOO_LARGE_A_BLOCK = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.INVALID_WORK_ITEM_SIZE)
 
 
@@ -191,14 +192,20 @@ class OpenCLDriver(PortableDriver):
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         built = None
 
+        def from_source() -> Any:
+            return cl.Program(self._context, source).build(options, cache_dir=False)
+
         def build() -> bytes:
             nonlocal built
-            built = cl.Program(self._context, source).build(options, cache_dir=False)
-            return bytes(built.binaries[0])
+            built = from_source()
+            # PoCL has a cache of its own, and would compile a second time to hand over a binary.
+            return b"" if handle.platform.name == _POCL else bytes(built.binaries[0])
 
         driver = (handle.platform.version, handle.driver_version, handle.name)
         binary = cache.binary("opencl", (source, *options, *driver), build)
-        return built or cl.Program(self._context, [handle], [binary]).build(options)
+        if built is None and binary:
+            return cl.Program(self._context, [handle], [binary]).build(options)
+        return built or from_source()
 
 
 def _as_bytes(host: NDArray[Any]) -> NDArray[np.uint8]:

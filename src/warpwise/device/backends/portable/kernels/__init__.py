@@ -1,7 +1,7 @@
 """The operations, in the kernel language.
 
-A loop over a tuple is unrolled, which keeps small arrays in registers. Whatever the size of the work, no
-thread runs more than some thousands of loop rounds, because lavapipe ends every loop after 65,535.
+Short loops of constant length are unrolled, which keeps small arrays in registers. Whatever the size of the
+work, a thread stays well under the 65,535 loop rounds after which lavapipe ends every loop.
 """
 
 from collections.abc import Callable

@@ -7,7 +7,6 @@ from warpwise.device.backends.portable.kernels import SIDE, Kernel
 
 PATCH = 4  # a thread holds a square of this side in registers, with its elements SIDE apart
 TILE = SIDE * PATCH
-_ALONG_A_PATCH = tuple(range(PATCH))
 
 
 def multiplying(total_type: Any) -> Kernel:
@@ -20,21 +19,21 @@ def multiplying(total_type: Any) -> Kernel:
         a_strip = lang.shared.array((TILE, SIDE), total_type)
         b_strip = lang.shared.array((SIDE, TILE), total_type)
         sums = lang.local.array((PATCH, PATCH), total_type)
-        for i in _ALONG_A_PATCH:
-            for j in _ALONG_A_PATCH:
+        for i in range(PATCH):
+            for j in range(PATCH):
                 sums[i, j] = 0
         for term in range(begin, end, SIDE):
-            for i in _ALONG_A_PATCH:
+            for i in range(PATCH):
                 a_strip[i * SIDE + y, x] = _or_zero(a, row + i * SIDE, term + x, rows, end)
                 b_strip[y, i * SIDE + x] = _or_zero(b, term + y, column + i * SIDE, end, columns)
             lang.syncthreads()
             for k in range(SIDE):
-                for i in _ALONG_A_PATCH:
-                    for j in _ALONG_A_PATCH:
+                for i in range(PATCH):
+                    for j in range(PATCH):
                         sums[i, j] += a_strip[i * SIDE + y, k] * b_strip[k, j * SIDE + x]
             lang.syncthreads()
-        for i in _ALONG_A_PATCH:
-            for j in _ALONG_A_PATCH:
+        for i in range(PATCH):
+            for j in range(PATCH):
                 _put(c, row + i * SIDE, column + j * SIDE, sums[i, j], begin > 0)
 
     return product

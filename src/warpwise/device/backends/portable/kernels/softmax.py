@@ -13,7 +13,6 @@ from warpwise.device.backends.portable.kernels import THREADS, Kernel
 
 HELD = 16  # elements in one thread's registers
 PART = THREADS * HELD
-_EACH_HELD = tuple(range(HELD))
 
 
 def normalising_short_rows(real: Any) -> Kernel:
@@ -22,7 +21,7 @@ def normalising_short_rows(real: Any) -> Kernel:
         held = lang.local.array(HELD, real)
         _, total = _exponentiate(rows, row, start, team, held)
         scale = 1 / total
-        for j in _EACH_HELD:
+        for j in range(HELD):
             if row < rows.shape[0] and start + j * team < rows.shape[1]:
                 result[row, start + j * team] = held[j] * scale
 
@@ -60,13 +59,13 @@ def normalise_parts(rows: Any, result: Any, peaks: Any, totals: Any) -> None:
     peak, scale = peaks[row, 0], 1 / totals[row, 0]
     held = lang.local.array(HELD, peaks.dtype)
     _load(rows, row, start, THREADS, held)  # all before any store, so that the loads overlap
-    for j in _EACH_HELD:
+    for j in range(HELD):
         if start + j * THREADS < rows.shape[1]:
             result[row, start + j * THREADS] = math.exp(held[j] - peak) * scale
 
 
 def _load(rows: Any, row: Any, start: Any, team: Any, held: Any) -> None:
-    for j in _EACH_HELD:
+    for j in range(HELD):
         held[j] = -math.inf
         if row < rows.shape[0] and start + j * team < rows.shape[1]:
             held[j] = rows[row, start + j * team]
@@ -76,12 +75,12 @@ def _exponentiate(rows: Any, row: Any, start: Any, team: Any, held: Any) -> Any:
     """Fills `held` with exp(x - peak), and returns the team's peak and total."""
     _load(rows, row, start, team, held)
     peak = held[0]
-    for j in _EACH_HELD:
+    for j in range(HELD):
         peak = max(peak, held[j])
     peak = _over_team(peak, team, max, held.dtype)
     shift = 0 if peak == -math.inf else peak  # a part that is all -inf adds nothing to its row
     total = 0.0
-    for j in _EACH_HELD:
+    for j in range(HELD):
         held[j] = math.exp(held[j] - shift)
         total += held[j]
     return peak, _over_team(total, team, np.add, held.dtype)

@@ -1,0 +1,20 @@
+import pytest
+
+from tests.portable.support import LIBRARIES, open_on
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    with open_on("opencl") as gpu:
+        yield gpu
+
+
+@pytest.fixture(scope="session")
+def webgpu():
+    with open_on("webgpu") as gpu:
+        yield gpu
+
+
+@pytest.fixture(params=LIBRARIES)
+def gpu(request):
+    return request.getfixturevalue(request.param)
