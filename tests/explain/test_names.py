@@ -39,6 +39,7 @@ def test_other_names_stay_as_typed(name):
         ("/usr/lib/python3.12/json/decoder.py(1): decode", True),
         ("train.py(3): step", False),
         ("/home/me/torch/train.py(3): step", False),
+        ("code/train.py(3): step", False),
         ("profile.py(1): <module>", False),
         ("transformers/models/llama/modeling_llama.py(62): forward", False),
     ],

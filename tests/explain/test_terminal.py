@@ -125,3 +125,9 @@ def test_progress_shows_on_stderr_only_for_long_reads(capsys, monkeypatch):
         advance(0.25)
         advance(0.5)
     assert capsys.readouterr() == ("", "Reading: 25%\n")
+
+
+def test_a_program_that_is_all_library_frames_still_has_a_tree():
+    trace = TraceBuilder()
+    trace.frame("/env/site-packages/tool/main.py(3): convert", 0, 1000)
+    assert "convert" in tree_of(printed(trace))

@@ -6,12 +6,25 @@ from functools import lru_cache
 
 from warpwise.readers.trace.model import MODULE_PREFIX
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _FRAME = re.compile(r"(?P<file>.+)\((?P<line>-?\d+)\): (?P<function>.+)", re.DOTALL)
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)[^>]*>")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python\d[\d.]*t?|src(?=/warpwise/))/")
 # PyTorch cuts sys.path off the front of file names, so only its name tells that a package is a library.
-_LIBRARIES = sys.stdlib_module_names | {
+_LIBRARIES = {
+    *(f"{module}.py" for module in sys.stdlib_module_names),
+    *("asyncio", "collections", "concurrent", "ctypes", "email", "encodings", "html", "http", "importlib"),
+    *(
+        "json",
+        "logging",
+        "multiprocessing",
+        "pathlib",
+        "re",
+        "sqlite3",
+        "unittest",
+        "urllib",
+        "xml",
+        "zipfile",
+    ),
     *("torch", "torchvision", "torchaudio", "torchrec", "functorch", "triton", "apex", "deepspeed"),
     *("transformers", "diffusers", "accelerate", "peft", "timm", "datasets", "lightning"),
     *("pytorch_lightning", "lightning_fabric", "numpy", "scipy", "pandas", "sklearn", "PIL", "einops"),
@@ -21,15 +34,15 @@ _LIBRARIES = sys.stdlib_module_names | {
         "cupy",
         "cupyx",
         "cupti",
-        "pynvml",
+        "pynvml.py",
         "pyopencl",
         "wgpu",
         "dask",
         "distributed",
         "joblib",
     ),
-    *("cloudpickle", "psutil", "threadpoolctl", "tqdm", "typer", "click", "rich", "warpwise"),
-    *("IPython", "ipykernel", "tornado", "traitlets", "typing_extensions", "_pytest", "pluggy"),
+    *("cloudpickle", "psutil", "threadpoolctl.py", "tqdm", "typer", "click", "rich", "warpwise"),
+    *("IPython", "ipykernel", "tornado", "traitlets", "typing_extensions.py", "_pytest", "pluggy"),
 }
 
 _METRIC_LABELS = {
@@ -60,11 +73,6 @@ _FUNCTORS = [
         r"\b(\w+)\((?:at|c10)::",
     )
 ]
-
-
-def clean_name(name: str) -> str:
-    """The name without object addresses, which differ from run to run."""
-    return _ADDRESS.sub("", name) if " at 0x" in name else name
 
 
 def module_class(name: str) -> str:
@@ -109,7 +117,7 @@ def is_library_frame(name: str) -> bool:
         return True
     if "/" not in file and frame["function"] == "<module>":
         return False  # a script may share its name with a standard module
-    return file.partition("/")[0].removesuffix(".py") in _LIBRARIES
+    return file.partition("/")[0] in _LIBRARIES
 
 
 @lru_cache(maxsize=1 << 14)

@@ -7,7 +7,6 @@ import numpy as np
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.grouping import by_name
 from warpwise.analysis.names import (
-    MODULE_PREFIX,
     frame_label,
     frame_source,
     is_library_frame,
@@ -15,7 +14,7 @@ from warpwise.analysis.names import (
     short_kernel,
 )
 from warpwise.readers.trace.matching import lookup
-from warpwise.readers.trace.model import Ints, Kind, Mask
+from warpwise.readers.trace.model import MODULE_PREFIX, Ints, Kind, Mask
 
 SEPARATOR = " > "
 ROOT = 0

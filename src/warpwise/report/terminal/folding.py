@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from warpwise.analysis.names import MODULE_PREFIX, frame_label, frame_source, module_class, short_kernel
+from warpwise.analysis.names import frame_label, frame_source, module_class, short_kernel
+from warpwise.readers.trace.model import MODULE_PREFIX
 
 Node = dict[str, Any]
 
@@ -125,7 +126,8 @@ class Folding:
         children = self._children(row)
         if self._library_frames:
             return children
-        chain, below = [], children
+        chain: list[Row] = []
+        below = children
         while len(below := [row for row in below if self._share(row) >= SMALLEST_SHARE]) == 1:
             outer = chain[-1] if chain else row
             if outer.kind not in ("frame", "root") or not self._wraps(outer, below[0]):

@@ -105,7 +105,7 @@ def kernels(report: Report, width: int) -> list[Text]:
 
 def operators(report: Report, width: int) -> list[Text]:
     measure = report["measure"]
-    rows = [
+    rows: list[list[str | Text]] = [
         [
             Text.assemble(
                 plain(row["name"]),

@@ -52,6 +52,8 @@ def tree_lines(report: dict[str, Any], width: int, library_frames: bool) -> list
             ]
         )
     headers = ["Calling tree", "calls", "host", "device", "share", "", *hardware.headers]
+    if not rows and not library_frames:  # the whole program is an installed package
+        return tree_lines(report, width, library_frames=True)[: ROWS + 1]
     return grid(headers, rows, width) if rows else []
 
 
