@@ -25,14 +25,15 @@ class Row:
     against: tuple[str, ...] = ()  # the peers that the target speaks of; empty means the best of all
 
     @property
+    def peer(self) -> str | None:
+        """The best of the peers that count."""
+        peers = [name for name in self.figures if name != OURS and (not self.against or name in self.against)]
+        return min(peers, key=self.figures.__getitem__, default=None)
+
+    @property
     def ratio(self) -> float | None:
-        """Our figure over that of the best peer that counts."""
-        peers = [
-            figure
-            for name, figure in self.figures.items()
-            if name != OURS and (not self.against or name in self.against)
-        ]
-        return self.figures[OURS] / min(peers) if peers and min(peers) > 0 else None
+        """Our figure over that peer's."""
+        return self.figures[OURS] / self.figures[self.peer] if self.peer and self.figures[self.peer] else None
 
     @property
     def met(self) -> bool | None:
