@@ -37,11 +37,10 @@ def command(
 ) -> None:
     """Show what got slower or faster, what appeared and what went."""
     from warpwise.api.comparing import compare
-    from warpwise.report.files import print_json
+    from warpwise.report.files import print_json, refuse_overwrite
 
     allowed = math.inf if fail_above is None else _fraction(fail_above)
-    if html and html.exists() and any(read.exists() and html.samefile(read) for read in (before, after)):
-        raise ConfigError(f"--html would overwrite {html}, which this diff reads: name another file.")
+    refuse_overwrite(html, before, after)
     with reading_progress() as progress:
         found = compare(before, after, progress)
     data = found.to_dict()

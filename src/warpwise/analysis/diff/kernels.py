@@ -49,7 +49,7 @@ def _warnings(before: DiagnosedReport, after: DiagnosedReport) -> Iterator[str]:
             f"{', '.join(sorted(one_sided))}."
         )
     if len(before.kernels) != len(after.kernels):
-        yield f"The reports hold {len(before.kernels)} and {len(after.kernels)} launches; times are their totals."
+        yield f"Times are totals, of {len(before.kernels)} launches before and {len(after.kernels)} after."
 
 
 def compare_kernels(before: DiagnosedReport, after: DiagnosedReport, sources: tuple[str, str]) -> Row:

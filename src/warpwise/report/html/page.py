@@ -38,6 +38,7 @@ def _environment() -> Environment:
         short_kernel=names.short_kernel,
         frame_source=names.frame_source,
         embed=_embed,
+        by_advice=sections.by_advice,
     )
     return environment
 

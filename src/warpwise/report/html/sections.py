@@ -68,6 +68,14 @@ def tiles(data: Row) -> list[Tile]:
     return made
 
 
+def by_advice(findings: list[Row]) -> list[list[Row]]:
+    """Findings in their order, together where they would say the same."""
+    groups: dict[tuple[str, str], list[Row]] = {}
+    for finding in findings:
+        groups.setdefault((finding["kind"], finding["advice"]), []).append(finding)
+    return list(groups.values())
+
+
 def _largest(rows: Iterable[Row], *keys: str) -> float:
     return max((row[key] for row in rows for key in keys), default=0)
 
