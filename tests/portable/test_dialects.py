@@ -11,7 +11,8 @@ from tests.portable.support import launch
 from warpwise import lang
 
 EDGES = [0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -7, 10, 100, 1e6, 3e38, -3e38, 1e-30, np.inf, -np.inf, np.nan]
-NAMES = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+NAMES = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p
+sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"""
 OF_ONE = {
     **{getattr(math, name): getattr(np, name) for name in NAMES.split()},
     math.erf: special.erf,
@@ -57,11 +58,9 @@ def test_wgsl_math_is_as_good_as_float32_allows(webgpu):
 def test_nan_compares_as_in_python(gpu):
     def compare(x, out):
         a, b = x[0], x[1]
-        for_each = (a != a, a == a, a != b, a < b, not a < b, a >= b, math.isnan(a), math.isfinite(a))
-        i = 0
-        for truth in for_each:
-            out[i] = truth
-            i += 1
+        truths = (a != a, a == a, a != b, a < b, not a < b, a >= b, math.isnan(a), math.isfinite(a))
+        for i in range(8):
+            out[i] = truths[i]
 
     out = np.full(8, -1, np.int32)
     launch(gpu, compare, 1, 1, np.array([np.nan, 1], np.float32), out)
@@ -77,6 +76,15 @@ def test_a_widened_integer_compares_with_a_constant(gpu):
     out = np.full((4, 4), 9, np.int32)
     launch(gpu, compare, 4, 4, np.array([-2, -1, 0, 1], np.int32), out)
     assert out.tolist() == [[1, 1, 1, 0], [0, 1, 1, 1], [-1, -1, 0, 1], [0, 0, 0, 0]]
+
+
+def test_widening_keeps_the_sign_of_its_source(gpu):
+    def widen(signed, unsigned, as_unsigned, as_signed):
+        as_unsigned[0], as_signed[0] = np.uint64(signed[0]), np.int64(unsigned[0])
+
+    results = np.zeros(1, np.uint64), np.zeros(1, np.int64)
+    launch(gpu, widen, 1, 1, np.array([-14], np.int32), np.array([2**32 - 14], np.uint32), *results)
+    assert [each.item() for each in results] == [2**64 - 14, 2**32 - 14]
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "float32"])

@@ -151,9 +151,9 @@ class OpenCL(CFamily):
     def constant(self, constant: ir.Const) -> str:
         if constant.dtype.name in self.from_bits or math.isfinite(constant.value):
             return super().constant(constant)
-        # By name, since a constant array cannot hold a conversion of bits.
-        name = "NAN" if math.isnan(constant.value) else "INFINITY" if constant.value > 0 else "-INFINITY"
-        return f"(({self.type(constant.dtype)}){name})"
+        # A constant array cannot hold a conversion of bits, which PoCL's NAN is.
+        text = {math.inf: "INFINITY", -math.inf: "-INFINITY"}.get(constant.value, "(0.0f / 0.0f)")
+        return f"(({self.type(constant.dtype)}){text})"
 
     def constant_array(self, array: ir.Array, values: str) -> str:
         return f"__constant {self.type(array.dtype)} {array.name}[] = {{{values}}};"

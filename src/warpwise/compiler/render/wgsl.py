@@ -115,6 +115,9 @@ class Wgsl(CFamily):
         "bit_xor.b": "({0} != {1})",
         "invert.b": "(!{0})",
         "cast": "{type}({0})",
+        # wgpu extends the sign, or does not, by the type that it converts to.
+        "cast.uint32.int64": "i64(u64({0}))",
+        "cast.int32.uint64": "u64(i64({0}))",
         "select": "select({2}, {1}, {0})",
         "remainder.i": "ww_remainder_{type}({0}, {1})",
     }
