@@ -91,6 +91,7 @@ def test_skip_steps_and_stop_choose_the_window_under_torch_compile(tmp_path):
     assert trace.steps() == ["ProfilerStep#2", "ProfilerStep#3"]
     assert "step 2\n" in done.stdout
     assert "step 3\n" not in done.stdout
+    assert "Warning" not in done.stderr
 
 
 def test_without_warm_up_later_steps_give_the_unprofiled_time(tmp_path):

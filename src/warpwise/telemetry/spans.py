@@ -5,6 +5,7 @@ None, so that a hot path pays for one attribute read: `if (sink := spans.sink) i
 All times are `time.time_ns()`, which every process on the machine shares.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
@@ -65,6 +66,12 @@ class WorkerSink(Sink, Protocol):
 sink: Sink | None = None
 
 
+def _is_being_compiled() -> bool:
+    """torch.compile would trace into the recorder. Like PyTorch's own annotations, a span is skipped there."""
+    asks = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
+    return asks is not None and asks()
+
+
 class span:
     """Marks a block, or a decorated function, as a named region. Outside a recording it does nothing."""
 
@@ -75,7 +82,8 @@ class span:
         self._open: list[AbstractContextManager[object]] = []
 
     def __enter__(self) -> None:
-        region = nullcontext() if (recorder := sink) is None else recorder.region(self._name)
+        recorder = None if _is_being_compiled() else sink
+        region = nullcontext() if recorder is None else recorder.region(self._name)
         region.__enter__()
         self._open.append(region)
 

@@ -55,7 +55,7 @@ class Bridge:
         self._scripts: ScriptsWindow | None = None
         self._watcher: threading.Thread | None = None
         self._cut: list[Window] = []
-        self._count = 0
+        self._count = self._step_start_ns = 0
         self._timing: tuple[int, int] | None = None  # the step count and the time at which timing began
         self._idle = False  # whether the bridge has stood down for good
         self._guarded(self._attach)
@@ -128,6 +128,7 @@ class Bridge:
         )
         self._watcher.daemon = True
         self._watcher.start()
+        self._step_start_ns = time.time_ns()
         return window
 
     def _stop(self) -> None:
@@ -148,7 +149,7 @@ class Bridge:
         self._idle = True
 
     def _watch_size(self, window: Window) -> None:
-        meter, limit = SizeMeter(), self._plan.max_events
+        meter, limit = SizeMeter(window.thread), self._plan.max_events
         cut = partial(self._guarded, partial(self._cut_short, window))
         while self._open is window and not self._idle:
             meter.tick(lambda: window.imports > 0)
@@ -235,23 +236,23 @@ class Bridge:
         last = len(self.steps) + 1 == self._plan.steps
         if last:
             synchronize(self._torch)
-        self._add_step(window, time.time_ns())
+        self._add_step(time.time_ns())
         if last:
             self._listener.window_closes(window.start_ns, time.time_ns())
             self._stop()
             self._timing = None
             self._time_afterwards()
 
-    def _add_step(self, window: Window, end_ns: int) -> None:
-        start = self.steps[-1].end if self.steps else window.start_ns
+    def _add_step(self, end_ns: int) -> None:
         name, tid = f"{STEP_PREFIX}{self._count - 1}", threading.get_native_id()
-        self.steps.append(Event(ANNOTATION, name, os.getpid(), tid, start, end_ns))
+        self.steps.append(Event(ANNOTATION, name, self._pid, tid, self._step_start_ns, end_ns))
+        self._step_start_ns = end_ns
 
     def _time_afterwards(self) -> None:
         """With little or no warm-up, steps after the window give the time without the profiler."""
         assert self._stepped is not None
         if not self.steps:  # the window was cut short within its first step
-            self._add_step(self._stepped, self._stepped.end_ns or 0)
+            self._add_step(self._stepped.end_ns or 0)
         if self.unprofiled_step_us is not None or self._plan.stop or self._stepped in self._cut:
             self._stand_down()
         elif self._timing is None:

@@ -53,7 +53,7 @@ class Window:
         self._links.note_living(self._torch)
 
     def mute(self) -> None:
-        """For a forked child, such as a data loader's: it inherits the profiler, and cannot stop it safely."""
+        """For a forked child, such as a data loader's, which inherits a profiler that it cannot stop."""
         self._patches.close()
         sys.setprofile(None)
         self._torch.autograd._enable_record_function(False)
