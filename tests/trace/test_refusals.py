@@ -72,12 +72,13 @@ def test_an_event_or_header_past_the_limit(place, pack, saved, monkeypatch):
         read_trace(saved(pack(CLEAN.replace(place, b"x" * (4 << 20)))))
 
 
-def test_a_huge_archive_is_refused_from_its_beginning(saved, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 1 << 30)
+@pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "ANY_RATIO_BYTES"])
+def test_a_huge_archive_is_refused_from_its_beginning(limit, saved, monkeypatch):
+    monkeypatch.setattr(limits, limit, 1 << 30)
     monkeypatch.setattr(source, "_ENOUGH_TO_PROJECT_BYTES", 4 << 20)
     megabyte = gzip.compress(json.dumps(CLEAN_EVENTS * 250).encode()[1:-1] + b",")
     heard = []
-    with pytest.raises(FormatError, match="limit of 1 GiB"):
+    with pytest.raises(FormatError, match="1 GiB"):
         read_trace(saved(gzip.compress(b"[") + megabyte * 2000), progress=heard.append)
     assert max(heard, default=0) < 0.01
 
@@ -106,12 +107,12 @@ def test_a_newer_format_is_refused_by_name(first, saved):
 
 
 def test_ranks_are_found_in_order_and_other_files_are_set_aside(saved, tmp_path):
-    for name in ("rank-10.json", "rank-2.json.gz", "worker.json"):
+    for name in ("rank-10.json", "rank-2.json.gz", "worker.gz"):
         saved(CLEAN, name)
-    for name in ("config.json", "rank-2.usage.csv", "._rank-2.json.gz"):
+    for name in ("config.json", "rank-2.usage.csv.gz", "._rank-2.json.gz"):
         saved(b'{"lr": 0.1}', name)
     saved(b"[1, 2]", "losses.json")
-    assert [file.name for file in find_traces(tmp_path)] == ["worker.json", "rank-2.json.gz", "rank-10.json"]
+    assert [file.name for file in find_traces(tmp_path)] == ["worker.gz", "rank-2.json.gz", "rank-10.json"]
 
 
 def test_a_folder_without_a_trace(tmp_path):

@@ -8,8 +8,7 @@ from warpwise.analysis.attribution import Attribution
 from warpwise.analysis.names import function_name
 from warpwise.analysis.nesting import Nest, depths
 from warpwise.readers.trace.assembly import span_order
-from warpwise.readers.trace.columns import Interner
-from warpwise.readers.trace.matching import lookup, match
+from warpwise.readers.trace.matching import Interner, lookup, match
 from warpwise.readers.trace.model import Ints, Kind, Mask
 
 _BACKWARD_CALLS = ("backward", "_engine_run_backward")

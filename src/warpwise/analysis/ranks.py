@@ -20,6 +20,10 @@ from warpwise.readers.trace.model import Ints, Kind
 
 _SMALLEST_ACTIVITY = 0.002  # of a rank's time; smaller ones are not compared
 _MOST_OF = 0.6  # a callee that has this much of the largest excess is named in place of its caller
+_COMMUNICATION_ADVICE = (
+    "Mend any straggler first, since a collective includes the wait for it. Then overlap the rest with compute "
+    "(async_op=True, smaller DDP buckets), or send less (no_sync() with gradient accumulation, bfloat16)."
+)
 
 
 class Activity(NamedTuple):
@@ -79,10 +83,10 @@ def _spans_of_working_threads(analysis: Analysis) -> Ints:
 
 def compare(reports: list[dict[str, Any]], digests: list[Digest]) -> list[dict[str, Any]]:
     """The findings of the job as a whole, by cost. Each names its rank."""
+    worst = max(reports, key=lambda report: report["timeline"]["exposed_communication_us"])
     findings = [
-        {**finding, "rank": report["rank"], "node": None}
-        for report in [max(reports, key=lambda report: report["timeline"]["exposed_communication_us"])]
-        for finding in report.get("findings", ())
+        {**finding, "rank": worst["rank"], "node": None, "advice": _COMMUNICATION_ADVICE}
+        for finding in worst["findings"]
         if finding["kind"] == "exposed_communication"
     ]
     if len(digests) > 1:

@@ -9,7 +9,7 @@ from warpwise.analysis.core import Analysis, analyse
 from warpwise.analysis.ranks import Digest, compare, digest
 from warpwise.analysis.summary import REPORT_FORMAT
 from warpwise.api.reading import map_for
-from warpwise.errors import ConfigError, FormatError
+from warpwise.errors import ConfigError, FormatError, MissingFileError
 from warpwise.readers.trace.folder import rank_in_name
 from warpwise.readers.trace.reader import Progress, read_trace
 
@@ -40,6 +40,8 @@ def read_ranks(
             (ranks if isinstance(outcome, _Rank) else problems).append(outcome)
             if progress:
                 progress(done / len(files))
+    if not ranks and cluster is not None and isinstance(problems[0], MissingFileError):
+        raise MissingFileError(f"{problems[0]} on the cluster; put the folder where its workers can see it")
     if not ranks:
         raise problems[0]
 

@@ -9,9 +9,9 @@ from typing import Any, overload
 import msgspec
 import numpy as np
 
-from warpwise.readers.trace.columns import Batch, FlowEnds, Interner
+from warpwise.readers.trace.columns import Batch, FlowEnds
 from warpwise.readers.trace.events import DECODE_ERRORS
-from warpwise.readers.trace.matching import lookup, match
+from warpwise.readers.trace.matching import Interner, lookup, match
 from warpwise.readers.trace.model import (
     MODULE_PREFIX,
     Flows,

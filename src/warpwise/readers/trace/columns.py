@@ -3,20 +3,18 @@
 Each loop over events costs a twentieth of the whole read, so they are few, and do one thing each.
 """
 
-import hashlib
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cache
-from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from warpwise.readers.trace import lenient
+from warpwise.readers.trace import lenient, values
 from warpwise.readers.trace.events import DECODE_ERRORS, Ending, Event, ExactEvent, decode_events
+from warpwise.readers.trace.matching import Interner
 from warpwise.readers.trace.model import Ints, Kind, Memory, Spans, Table, Work
 from warpwise.readers.trace.pieces import Piece, text_of
 
@@ -40,28 +38,10 @@ _CATEGORIES: dict[str, int] = {
     for category in categories.split()
 }
 _EXACT_BELOW_US = 2.0**43  # up to here a double tells nanoseconds apart
-_MAX_TIME_US = 4e15
-_MAX_DURATION_US = 1e13
-_NO_TIME = np.iinfo(np.int64).min
 _NOTHING = msgspec.Raw(b"[]")
 _encode = msgspec.json.Encoder().encode
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_DRIVE_PATH = re.compile(r"[A-Za-z]:[\b\f\n\r\t]")
-_UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
-Key = TypeVar("Key", bound=Hashable)
 Args = TypeVar("Args", bound=msgspec.Struct)
-
-
-class Interner(dict[Key, int], Generic[Key]):
-    """Numbers keys in the order in which they are first seen."""
-
-    def __missing__(self, key: Key) -> int:
-        number = self[key] = len(self)
-        return number
-
-    def numbers(self, keys: Sequence[Key]) -> Ints:
-        return np.fromiter(map(self.__getitem__, keys), np.int32, len(keys))
 
 
 class _OperatorArgs(msgspec.Struct, gc=False):
@@ -134,11 +114,13 @@ def decode_piece(piece: Piece) -> Batch:
     text = text_of(piece)
     events, ending = decode_events(text)
     stamps = np.fromiter([event.ts for event in events], np.float64, len(events))
-    start = _nanoseconds(stamps, _MAX_TIME_US)
+    start = values.nanoseconds(stamps, values.MAX_TIME_US)
     if (np.abs(stamps) >= _EXACT_BELOW_US).any() and re.search(rb'"ts"\s*:\s*"?\d+[.,]', text):
         exact = decode_events(text, ExactEvent)[0]
         if len(exact) == len(events):
-            start = np.where(start == _NO_TIME, start, [_exact_nanoseconds(event.ts) for event in exact])
+            start = np.where(
+                start == values.NO_TIME, start, [values.exact_nanoseconds(event.ts) for event in exact]
+            )
     return _Columns(events, start.astype(np.int64), ending).batch()
 
 
@@ -154,12 +136,12 @@ class _Columns:
         self.thread = self.threads.numbers([(str(pid), str(tid)) for _, _, pid, tid in sorts])[sort]
         self.code = np.array([_code(cat, ph) for cat, ph, _, _ in sorts], np.int8)[sort]
         self.is_flow_start = np.array([ph == "s" for _, ph, _, _ in sorts], np.int8)[sort]
-        self.code[(start == _NO_TIME) & (self.code != _IGNORED)] = _BROKEN
+        self.code[(start == values.NO_TIME) & (self.code != _IGNORED)] = _BROKEN
         ending.skipped += int(np.count_nonzero(self.code == _BROKEN))
 
     def batch(self) -> Batch:
         tables = self._spans(), self._work(), self._flow_ends(), self._memory()
-        names = [_plain_name(name) for name in self.names]
+        names = [values.plain_name(name) for name in self.names]
         return Batch(names, list(self.threads), list(self.inputs)[1:], self.tasks, *tables, self.ending)
 
     def _select(self, lowest: int, highest: int) -> tuple[Ints, list[Event]]:
@@ -171,7 +153,7 @@ class _Columns:
 
     def _end(self, rows: Ints, events: list[Event]) -> Ints:
         stated = np.fromiter([event.dur for event in events], np.float64, len(events))
-        duration = _nanoseconds(stated, _MAX_DURATION_US)
+        duration = values.nanoseconds(stated, values.MAX_DURATION_US)
         self.ending.repaired += int(np.count_nonzero(duration < 0))
         return self.start[rows] + np.maximum(duration, 0)
 
@@ -183,19 +165,19 @@ class _Columns:
 
         operators = np.flatnonzero(kind == Kind.OPERATOR)
         operator_args = _args(_pick(events, operators), _OperatorArgs)
-        link[operators] = _identifiers(operator_args, "link")
+        link[operators] = values.identifiers(operator_args, "link")
         texts = [_encode((args.dims, args.types, args.concrete)) for args in operator_args]
         inputs[operators] = self.inputs.numbers(texts) - 1
 
         calls = np.flatnonzero(kind == Kind.RUNTIME)
-        link[calls] = _identifiers(_args(_pick(events, calls), _RuntimeArgs), "correlation")
+        link[calls] = values.identifiers(_args(_pick(events, calls), _RuntimeArgs), "correlation")
 
         spawns = np.flatnonzero(kind == Kind.SPAWN)
-        link[spawns] = _identifiers(_args(_pick(events, spawns), _TaskArgs), "origin")
+        link[spawns] = values.identifiers(_args(_pick(events, spawns), _TaskArgs), "origin")
 
         tasks = np.flatnonzero(kind == Kind.TASK)
         task_args = _args(_pick(events, tasks), _TaskArgs)
-        link[tasks] = _identifiers(task_args, "origin")
+        link[tasks] = values.identifiers(task_args, "origin")
         task[tasks] = np.arange(len(tasks))
         self.tasks = [_task(args) for args in task_args]
 
@@ -213,24 +195,29 @@ class _Columns:
             start=self.start[rows],
             end=self._end(rows, events),
             timed=self.start[rows] != 0,
-            correlation=_identifiers(args, "correlation"),
+            correlation=values.identifiers(args, "correlation"),
             launch=np.full(len(rows), -1, np.int32),
-            grid=_extents(args, "grid"),
-            block=_extents(args, "block"),
-            bytes=_counts(args, "bytes", 0),
+            grid=values.extents(args, "grid"),
+            block=values.extents(args, "block"),
+            bytes=values.counts(args, "bytes", 0),
         )
 
     def _flow_ends(self) -> FlowEnds:
         rows, events = self._select(_FLOW, _FLOW)
         return FlowEnds(
-            _identifiers(events, "id"), self.is_flow_start[rows], self.thread[rows], self.start[rows]
+            values.identifiers(events, "id"), self.is_flow_start[rows], self.thread[rows], self.start[rows]
         )
 
     def _memory(self) -> Memory:
         rows, events = self._select(_INSTANT, _INSTANT)
         args = _args(events, _MemoryArgs)
-        device, allocated = _counts(args, "device", -1).astype(np.int32), _counts(args, "allocated", -1)
-        table = Memory(self.start[rows], self.thread[rows], device, allocated, _counts(args, "reserved", 0))
+        device, allocated = (
+            values.counts(args, "device", -1).astype(np.int32),
+            values.counts(args, "allocated", -1),
+        )
+        table = Memory(
+            self.start[rows], self.thread[rows], device, allocated, values.counts(args, "reserved", 0)
+        )
         return table.take((allocated >= 0) & np.array([event.name == "[memory]" for event in events], bool))
 
 
@@ -246,29 +233,6 @@ def _code(category: str, phase: str) -> int:
 
 def _pick(events: list[Event], rows: Ints) -> list[Event]:
     return [events[row] for row in rows.tolist()]
-
-
-def _nanoseconds(microseconds: np.ndarray, limit: float) -> Ints:
-    sane = np.abs(microseconds) < limit
-    microseconds = np.where(sane, microseconds, 0.0)
-    whole = np.floor(microseconds)
-    exact = whole.astype(np.int64) * 1000 + np.rint((microseconds - whole) * 1000).astype(np.int64)
-    return np.where(sane, exact, _NO_TIME)
-
-
-def _exact_nanoseconds(stamp: Any) -> int:
-    try:
-        number = Decimal(bytes(stamp).strip(b'"').decode("latin-1"))
-        return round(number * 1000) if abs(number) < _MAX_TIME_US else _NO_TIME
-    except ArithmeticError:
-        return _NO_TIME
-
-
-def _plain_name(name: str) -> str:
-    if " at 0x" in name:
-        name = _ADDRESS.sub("", name)
-    # C:\temp\train.py, written without escapes, is sound JSON with two tabs in it.
-    return name.translate(_UNESCAPED) if name[1:2] == ":" and _DRIVE_PATH.match(name) else name
 
 
 def _args(events: list[Event], form: type[Args]) -> list[Args]:
@@ -287,63 +251,19 @@ def _odd_args(text: bytes, form: type[Args]) -> Args:
         return msgspec.json.decode(msgspec.json.encode(members), type=form)
 
 
-def _whole_numbers(values: list[Any], shape: tuple[int, ...] = ()) -> Ints | None:
-    """The column, if every value is what it should be."""
-    try:
-        column = np.array(values, np.int64)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return column if column.shape == (len(values), *shape) else None
-
-
-def _counts(args: Sequence[Any], member: str, default: int) -> Ints:
-    values = list(map(attrgetter(member), args))
-    column = _whole_numbers(values)
-    return np.array([_count(value, default) for value in values], np.int64) if column is None else column
-
-
-def _count(value: Any, default: int) -> int:
-    try:
-        return int(value) if abs(int(value)) < 2**63 else default
-    except (TypeError, ValueError, OverflowError):
-        return default
-
-
-def _identifiers(args: Sequence[Any], member: str) -> Ints:
-    values = list(map(attrgetter(member), args))
-    column = _whole_numbers(values)
-    return np.array([_identifier(value) for value in values], np.int64) if column is None else column
-
-
-def _identifier(value: Any) -> int:
-    """Ids need only be told apart, so a text or a huge number is as good as its hash."""
-    if not isinstance(value, int | float | str):
-        return -1
-    if (number := _count(value, -2)) != -2:
-        return number
-    return int.from_bytes(hashlib.blake2b(str(value).encode(), digest_size=7).digest())
-
-
 def _place(args: Sequence[Any], member: str, events: list[Event], fallback: str) -> Ints:
     """A device or a stream. Old traces give it only as the row that the event is drawn on: "stream 7"."""
-    column = _counts(args, member, -1)
+    column = values.counts(args, member, -1)
     for row in np.flatnonzero(column < 0).tolist():
         digits = re.search(r"\d{1,9}", str(getattr(events[row], fallback)))
         column[row] = int(digits[0]) if digits else 0
     return column
 
 
-def _extents(args: Sequence[Any], member: str) -> Ints:
-    values = list(map(attrgetter(member), args))
-    column = _whole_numbers(values, (3,))
-    if column is None:
-        padded = [[*value, 1, 1, 1][:3] if isinstance(value, list) else (0, 0, 0) for value in values]
-        column = np.array([[_count(extent, 0) for extent in row] for row in padded], np.int64).reshape(-1, 3)
-    return column.astype(np.int32)
-
-
 def _task(args: _TaskArgs) -> dict[str, Any]:
     cpu_us = (
-        args.cpu_us if isinstance(args.cpu_us, int | float) and 0 <= args.cpu_us < _MAX_DURATION_US else None
+        args.cpu_us
+        if isinstance(args.cpu_us, int | float) and 0 <= args.cpu_us < values.MAX_DURATION_US
+        else None
     )
-    return {"executor": str(args.executor), "items": _count(args.items, 1), "cpu_us": cpu_us}
+    return {"executor": str(args.executor), "items": values.count(args.items, 1), "cpu_us": cpu_us}

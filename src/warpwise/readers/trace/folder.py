@@ -8,7 +8,7 @@ from warpwise.errors import FormatError, MissingFileError
 from warpwise.readers.trace.pieces import PHASE_KEY, cut, text_of
 from warpwise.readers.trace.source import Source
 
-_TRACE_NAME = re.compile(r"[^.].*\.json(\.(gz|xz|bz2))?|[^.].*trace\.(gz|xz|bz2)", re.IGNORECASE)
+_SUFFIXES = (".json", ".gz", ".xz", ".bz2", ".trace")
 _RUN_TRACE_NAMES = ("trace.json.gz", "trace.json", "trace.json.xz")
 _RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,9})", re.IGNORECASE)
 
@@ -21,17 +21,16 @@ def find_traces(path: str | os.PathLike[str]) -> list[Path]:
     if not path.is_dir():
         return [path]
     try:
-        files = [file for file in path.iterdir() if _TRACE_NAME.fullmatch(file.name) and file.is_file()]
+        files = [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.is_file()]
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
     for name in _RUN_TRACE_NAMES:
         if path / name in files:
             return [path / name]
-    if len(files) > 1:
-        files = [file for file in files if _may_be_a_trace(file)]
+    files = [file for file in files if not file.name.startswith(".") and _may_be_a_trace(file)]
     if not files:
         raise FormatError(
-            f"{path} holds no trace (*.json, *.json.gz or *.json.xz); "
+            f"{path} holds no trace (a Chrome trace named *.json, *.gz or *.xz); "
             "name a run folder, a folder of ranks or a trace file"
         )
     return sorted(files, key=lambda file: (rank_in_name(file) or 0, file.name))
@@ -39,7 +38,7 @@ def find_traces(path: str | os.PathLike[str]) -> list[Path]:
 
 def _may_be_a_trace(file: Path) -> bool:
     """Sets aside settings and saved reports. A file named for a rank stays, to be warned of if unreadable."""
-    if rank_in_name(file) is not None or "trace" in file.name:
+    if ".json" in file.suffixes and (rank_in_name(file) is not None or "trace" in file.name):
         return True
     try:
         with file.open("rb") as opened:

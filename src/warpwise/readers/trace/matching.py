@@ -1,8 +1,24 @@
-"""Pairs events that share an id, where ids may repeat."""
+"""Numbers things, and pairs events that share an id, where ids may repeat."""
+
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from warpwise.readers.trace.model import Ints
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Interner(dict[Key, int]):
+    """Numbers keys in the order in which they are first seen."""
+
+    def __missing__(self, key: Key) -> int:
+        number = self[key] = len(self)
+        return number
+
+    def numbers(self, keys: Sequence[Key]) -> Ints:
+        return np.fromiter(map(self.__getitem__, keys), np.int32, len(keys))
 
 
 def latest_before(keys: Ints, times: Ints, asked_keys: Ints, asked_times: Ints) -> Ints:

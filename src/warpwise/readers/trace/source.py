@@ -43,8 +43,7 @@ class Source:
         for start, problem in _OTHER_FORMATS.items():
             if magic.startswith(start):
                 raise FormatError(problem)
-        if status.st_size > limits.MAX_UNPACKED_BYTES:
-            raise limits.too_large()
+        limits.check_size(status.st_size, status.st_size)
         self.file = file
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else 0
         self.broken = False  # whether the packing ended early, or failed its check
@@ -78,8 +77,7 @@ class Source:
                 total += len(block)
                 # Judging by the ratio so far refuses a huge file in a second, and not after minutes.
                 share = self.fraction_read() if total > _ENOUGH_TO_PROJECT_BYTES else 1.0
-                if total > limits.MAX_UNPACKED_BYTES * (share or 1.0):
-                    raise limits.too_large()
+                limits.check_size(total / (share or 1.0), self.size)
                 yield block
         except (EOFError, OSError, zlib.error, lzma.LZMAError):
             if not self._unpacker:
