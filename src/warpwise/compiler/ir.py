@@ -157,7 +157,7 @@ class Barrier(Statement):
 
 @dataclass(frozen=True)
 class Fault(Statement):
-    """Stops a checked launch. `message` has a `{}` for each of the integer `values`."""
+    """Stops a checked launch. `values` are the thread, the block, and an integer for each `{}` of `message`."""
 
     message: str
     values: tuple[Expr, ...]

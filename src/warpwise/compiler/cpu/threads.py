@@ -50,10 +50,7 @@ def as_loops(kernel: ir.Kernel) -> Loops:
     positions = {part.name for part in ir.expressions(body) if isinstance(part, ir.Position)}
     split = ir.contains(body, ir.Barrier)
     flat = not (
-        split
-        or ir.contains(body, ir.Fault)
-        or positions & {"thread_idx", "block_idx"}
-        or any(array.space == "shared" for array in arrays)
+        split or positions & {"thread_idx", "block_idx"} or any(array.space == "shared" for array in arrays)
     )
     local = [array for array in arrays if array.space == "local"]
     builder = _Builder(kernel.uniform, _axis_order(body))

@@ -143,8 +143,7 @@ def _check_bounds(
     index = ", ".join("{}" if axis in positions else ":" for axis in range(len(shape)))
     extents = ", ".join("{}" for _ in shape) + "," * (len(shape) == 1)
     message = f"{label}[{index}] is out of bounds: `{label}` has shape ({extents})"
-    fault = ir.Fault(message, (*positions.values(), *shape), place=builder.place)
-    builder.emit(ir.If, ir.negation(ir.conjunction(*inside)), (fault,))
+    builder.require(ir.conjunction(*inside), message, *positions.values(), *shape)
 
 
 def _addresses(builder: Builder, element: View) -> list[ir.Expr]:
@@ -197,10 +196,8 @@ def reshape(builder: Builder, view: View, shape: Sequence[Value]) -> View:
     if None in given:
         inferred = number(apply(builder, "floordiv", Number(size), Number(rest))).expr
     elif builder.check:
-        fault = ir.Fault(
-            f"`{view.label}` has {{}} elements, and is reshaped to {{}}", (size, rest), place=builder.place
-        )
-        builder.emit(ir.If, truth(builder, apply(builder, "gt", Number(rest), Number(size))), (fault,))
+        fits = truth(builder, apply(builder, "le", Number(rest), Number(size)))
+        builder.require(fits, f"`{view.label}` has {{}} elements, and is reshaped to {{}}", size, rest)
     extents = [extent or inferred for extent in given]
     return replace(contiguous(builder, view.label, view.array, view.dtype, extents), offset=view.offset)
 

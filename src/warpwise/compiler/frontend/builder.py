@@ -43,6 +43,12 @@ class Builder:
             raise Unsupported(f"with its helpers inlined, the kernel has over {MOST_STATEMENTS:,} statements")
         self.body.append(kind(*fields, place=self.place))
 
+    def require(self, condition: ir.Expr, message: str, *values: ir.Expr) -> None:
+        """Stops a checked launch unless `condition` holds."""
+        names: tuple[Any, ...] = ("thread_idx", "block_idx")
+        where = [ir.Position(name, axis, self.numbers.integer) for name in names for axis in range(3)]
+        self.emit(ir.If, ir.negation(condition), (ir.Fault(message, (*where, *values), place=self.place),))
+
     @contextmanager
     def into(self, body: list[ir.Statement]) -> Iterator[list[ir.Statement]]:
         """Sends statements to `body` for a while."""
@@ -81,7 +87,7 @@ class Builder:
         given = number(value)
         if given.expr.dtype.kind == "f":
             raise Unsupported(
-                f"{purpose} must be an integer, not {given.expr.dtype.name}: divide with // or convert with int()"
+                f"{purpose} must be an integer, not {given.expr.dtype}: divide with // or convert with int()"
             )
         if isinstance(given.expr, ir.Const) and not _fits(given.expr.value, self.numbers.integer):
             raise Unsupported(f"{purpose} of {given.expr.value} does not fit in {self.numbers.integer.name}")

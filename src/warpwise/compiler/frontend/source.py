@@ -30,7 +30,10 @@ class Source(NamedTuple):
 
 
 def source_of(function: FunctionType) -> Source:
-    return _source_of(function.__code__, function.__code__.co_filename, function.__globals__.get("__name__"))
+    file = function.__code__.co_filename
+    if file == "<dynamic-code>":  # cloudpickle has brought it from another process
+        file = function.__globals__.get("__file__", file)
+    return _source_of(function.__code__, file, function.__globals__.get("__name__"))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -89,8 +89,7 @@ class Frame(Evaluator):
 
     def _run_assert(self, node: ast.Assert) -> None:
         if self.builder.check:
-            fault = ir.Fault("this assertion failed", (), place=self.builder.place)
-            self.builder.emit(ir.If, ir.negation(self.condition(node.test)), (fault,))
+            self.builder.require(self.condition(node.test), "this assertion failed")
 
     def _run_return(self, node: ast.Return) -> None:
         self._return(self.evaluate(node.value) if node.value else NONE)

@@ -175,7 +175,7 @@ class Numba(Renderer):
                 position = [parameter.name for parameter in kernel.parameters].index(array.name)
                 yield Scratch("tally", f"tally_{array.name}", array.dtype, position)
         if sizes := [len(each.values) for each in ir.walk(loops.body) if isinstance(each, ir.Fault)]:
-            yield Scratch("fault", "fault", INT64, 7 + max(sizes))
+            yield Scratch("fault", "fault", INT64, 1 + max(sizes))
 
     def _module(self, name: str, parameters: list[str], lines: list[str], body: ir.Body) -> str:
         constants = []
@@ -234,7 +234,7 @@ class Numba(Renderer):
                 return [f"while {self.bare(condition)}:", *self._block(body)]
             case ir.Fault(_, values):
                 self._faults.append(statement)
-                report = (ir.Const(len(self._faults), INT64), *threads.THREAD, *threads.BLOCK, *values)
+                report = (ir.Const(len(self._faults), INT64), *values)
                 return [*(f"fault[{n}] = {self.bare(value)}" for n, value in enumerate(report)), "return"]
         return [type(statement).__name__.lower()]
 

@@ -83,7 +83,7 @@ class NativeKernel:
         message = (
             f"{fault.message.format(*report[7:])}, in thread {thread} of block {block} of {self._kernel.name}"
         )
-        return error_at(fault.place, message, OutOfBounds if fault.values else KernelError)
+        return error_at(fault.place, message, OutOfBounds if "{}" in fault.message else KernelError)
 
 
 def _memory(scratch: Scratch, threads: int, values: Sequence[Any], work: int) -> NDArray[Any]:

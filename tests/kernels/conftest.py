@@ -1,0 +1,3 @@
+from tests.device.backends import gpu
+
+__all__ = ["gpu"]
