@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -24,10 +24,14 @@ _OPTIONAL = {"shader-f16": ("float16",), "shader-int64": ("int64", "uint64")}
 def discover() -> list[Found]:
     try:
         import wgpu
+        from wgpu.backends.wgpu_native.extras import set_instance_extras
     except ImportError as error:
         raise MissingExtraError.of("webgpu", "The WebGPU back end") from error
     try:
         with _no_display():
+            # Not OpenGL: Mesa's driver makes its LLVM global, which crashes libraries that bring their own.
+            with suppress(RuntimeError):  # the program has started wgpu itself
+                set_instance_extras(backends=["Primary"])
             adapters = wgpu.gpu.enumerate_adapters_sync()
     except (OSError, RuntimeError) as error:
         raise GPUError(f"wgpu cannot list its adapters: {error}") from error
