@@ -29,7 +29,7 @@ _OPTIONAL = ("deterministic_seed", "max_workers")
 
 @dataclass(frozen=True)
 class Config:
-    """Settings for `init`. `Config()` uses four threads and nothing else; `Config.auto()` uses the machine."""
+    """Settings for `init`. `Config()` uses four threads and no more; `Config.auto()` fits the machine."""
 
     num_threads: int = 4
     """Threads that run tasks at once."""
@@ -75,7 +75,7 @@ class Config:
 
     @classmethod
     def auto(cls) -> Self:
-        """What runs when no config is given: every usable core, with processes and the GPU started on demand."""
+        """The config when none is given: every usable core, with processes and GPU started on demand."""
         cores = usable_cores()
         return cls(
             num_threads=cores,

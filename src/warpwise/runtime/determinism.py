@@ -62,7 +62,7 @@ class Strand:
         return np.random.default_rng(np.random.SeedSequence(self.key.seed, spawn_key=self.key.path))
 
     def adopt(self, job: TaskJob) -> Key:
-        """Names a spawned task and gives it a strand. It starts when someone waits, once it is `Order.add`ed."""
+        """Names a spawned task, and gives it a strand of its own."""
         number = next(self._tasks)
         job.task.id = f"task-{self._prefix}{number}"
         job.order = self.order

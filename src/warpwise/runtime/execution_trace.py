@@ -60,7 +60,7 @@ class ExecutionTrace:
             raise FormatError(f"cannot read {filepath}: {error.strerror}") from error
         except _NewerFormat as error:
             raise FormatError(
-                f"{filepath} has trace format {error}, and this version reads format {_FORMAT}: upgrade Warpwise"
+                f"{filepath} has trace format {error}; this version reads {_FORMAT}, so upgrade Warpwise"
             ) from None
         except (ValueError, RecursionError) as error:
             raise FormatError(

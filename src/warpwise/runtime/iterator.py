@@ -83,7 +83,7 @@ class ParallelIterator(Generic[T]):
         return self._with(self._plan._replace(progress=True))
 
     def explain(self) -> str:
-        """Where the latest run of this pipeline did its work, and why: a line for each run of fused stages."""
+        """Where this pipeline's latest run did its work, and why: a line for each run of fused stages."""
         if self._notes is not None:
             return "\n".join(note() for note in self._notes) or "inline, because no stage calls a function"
         if (place := self._plan.place) is not None:
@@ -155,7 +155,7 @@ class ParallelIterator(Generic[T]):
         return not self._search("all", pred)
 
     def for_each(self, func: Callable[[T], object]) -> None:
-        """Calls `func` on every item, in no set order. It shares the caller's memory unless pinned elsewhere."""
+        """Calls `func` on every item, in no set order, in the caller's memory unless pinned elsewhere."""
         with self._run(Stage("for_each", checks.function("for_each", func))) as run:
             list(run.values())
 
@@ -197,7 +197,7 @@ class ParallelIterator(Generic[T]):
 
 
 def par_iter(iterable: Iterable[T]) -> ParallelIterator[T]:
-    """Starts a pipeline over any iterable. For `gpu_map` the source may also be a buffer or a device array."""
+    """Starts a pipeline over any iterable. `gpu_map` also takes a buffer or a device array."""
     return ParallelIterator(iterable)
 
 

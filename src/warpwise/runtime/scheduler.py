@@ -4,7 +4,7 @@ import inspect
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
@@ -142,7 +142,7 @@ class Scheduler:
         elif current.executor is self.threads:
             self._help(job)
 
-    def sleeping_on(self, executor: Executor) -> Any:
+    def sleeping_on(self, executor: Executor) -> AbstractContextManager[None]:
         """For a wait on `executor`. A coroutine may itself need the pool, so a worker gives up its place."""
         return (
             self._lending() if executor.name == "asyncio" and current.executor is self.threads else _NOTHING
@@ -164,7 +164,7 @@ class Scheduler:
         return sum(job.task.state is TaskState.PENDING for job in list(self._live))
 
     def close(self, hurry: bool) -> None:
-        """Waits for every spawned task, unless in a hurry or after Ctrl-C; then ends threads and processes."""
+        """Waits for every spawned task, unless in a hurry or after Ctrl-C; then ends the workers."""
         hurry = hurry or self.interrupted
         try:
             while not hurry and (unfinished := [job for job in list(self._live) if not job.future.done()]):

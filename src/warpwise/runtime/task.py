@@ -49,7 +49,7 @@ class Task:
 
 
 class TaskFuture(Future[T]):
-    """A `concurrent.futures.Future` that can be awaited, and that helps its task along when it is waited for."""
+    """A `concurrent.futures.Future` that can be awaited. Waiting for it helps its task along."""
 
     def __init__(self, task: Task, job: "TaskJob") -> None:
         super().__init__()
@@ -135,7 +135,7 @@ class TaskJob(Job):
 
 
 class WatchedWaiters(list[Any]):
-    """Tells when `concurrent.futures.wait` or `as_completed` waits for a future; they call none of its methods."""
+    """Tells when `concurrent.futures.wait` or `as_completed` waits: they call no method of a future."""
 
     def __init__(self, began: Callable[[object], None], ended: Callable[[object], None]) -> None:
         self._began, self._ended = began, ended

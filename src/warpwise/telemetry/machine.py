@@ -11,7 +11,7 @@ if sys.platform == "linux":
     import resource
 
     def voluntary_switches() -> int:
-        """How often the calling thread has gone to sleep; being pre-empted on a busy machine does not count."""
+        """How often the calling thread has gone to sleep; being pre-empted does not count."""
         return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 else:

@@ -62,7 +62,7 @@ def width_of(executor: object) -> int:
 
 
 def outcome(job: Job, submit: Callable[[], Any], place: str) -> Any:
-    """Submits, and waits for the future. The job's own errors are in its reply, so any other is the place's."""
+    """Submits and waits. The job's own errors are in its reply, so any other is the place's."""
     try:
         future = submit()
         done = threading.Event()

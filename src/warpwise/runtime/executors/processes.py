@@ -106,7 +106,7 @@ class ProcessExecutor(Pool):
                 self._dismiss()
                 raise
         raise SchedulerError(
-            f"worker process {worker.process.pid} {fate} {errand.job.describe()}. A new worker takes its place"
+            f"worker process {worker.process.pid} {fate} {errand.job.describe()}. A new one replaces it"
         )
 
     def _own_worker(self, surroundings: Surroundings) -> _Worker:

@@ -54,28 +54,35 @@ class Backlog:
         """Reads enough for other workers to begin on, should the caller's first item turn out long."""
         began = time.perf_counter()
         while self._iterator is not None and self._read < max(at_least, _FIRST_READ):
-            self.read(_FIRST_READ)
+            self.read(_FIRST_READ, _READ_SECONDS)
             if time.perf_counter() - began > (
                 _FIRST_READ_SECONDS if self._read < at_least else _READ_SECONDS
             ):
                 return
 
-    def read(self, wanted: int) -> None:
-        """Call it on the thread that owns the source."""
-        if self._iterator is None:
-            return
-        size = self._fit(self._read, min(wanted, self._batch))
+    def read(self, wanted: int, seconds: float = 0.0) -> None:
+        """Reads up to `wanted` items, for about `seconds`. Call it on the thread that owns the source."""
+        start, deadline = self._read, time.perf_counter() + seconds
+        stop = start + self._fit(start, min(wanted, _MOST_READ))
         items: list[Any] = []
-        began = time.perf_counter()
+        while self._iterator is not None and self._read < stop:
+            self._read_batch(
+                self._iterator, self._fit(self._read, min(stop - self._read, self._batch)), items
+            )
+            if time.perf_counter() >= deadline:
+                break
+        self._add(start, self._read, start, items)
+
+    def _read_batch(self, source: Iterator[Any], size: int, items: list[Any]) -> None:
+        before, began = len(items), time.perf_counter()
         try:
-            items.extend(islice(self._iterator, size))
+            items.extend(islice(source, size))
         except Exception as error:  # raised in its turn, after the items before it
             self.error = error
         affordable = size * _READ_SECONDS / max(time.perf_counter() - began, 1e-9)
         self._batch = max(1, int(min(affordable, 4 * size, _MOST_READ)))
-        self._add(self._read, self._read + len(items), self._read, items)
-        self._read += len(items)
-        if len(items) < size:
+        self._read += len(items) - before
+        if len(items) - before < size:
             self._iterator = None
 
     def peek(self) -> Sequence[Any]:

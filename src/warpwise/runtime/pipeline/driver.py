@@ -107,7 +107,7 @@ class Driver:
         if self._failure is not None:
             raise self._failure
         if self._wants_input():
-            backlog.read(policy.chunk_size())
+            backlog.read(policy.chunk_size(), policy.chunk_seconds / policy.width)
         if policy.place == "inline":
             if backlog.available and self._may_start():
                 self._run_inline(self._make_chunk(self._scheduler.executor("inline")))
@@ -200,7 +200,7 @@ class Driver:
             passport.end_audit(chunk.feed.items)
 
     def _wait(self) -> None:
-        """A worker never sleeps on a chunk that has not started; nor does the caller for long, unless pinned."""
+        """A worker never sleeps on a chunk that has not started; nor, for long, does an unpinned caller."""
         if current.executor is not None and self._inbox.empty() and self._help(0.0):
             return
         may_help = self._census["threads"] and isinstance(self._policy, AdaptivePolicy)

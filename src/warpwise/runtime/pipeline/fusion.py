@@ -34,7 +34,7 @@ class Nothing:
 
 @lru_cache(maxsize=512)
 def fused_loop(kinds: tuple[str, ...], end: str) -> Callable[..., Any]:
-    """`loop(items, errors, total, op, *functions)`: a generator if `end` is "yield", else it returns the total.
+    """`loop(items, errors, total, op, *functions)`: yields if `end` is "yield", else returns the total.
 
     An error ends the loop and is appended to `errors`, so that what came before it is not lost.
     """

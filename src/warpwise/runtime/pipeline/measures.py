@@ -66,7 +66,7 @@ class Costs:
         return bool(self._recent)
 
     def learn(self, chunk: Chunk, rivals: float, counts_sleeps: bool) -> Cost:
-        """`rivals` threads may have taken turns with the chunk's own; the time that they explain is not waiting."""
+        """Time that `rivals` threads may have taken, in turns with the chunk's own, is not waiting."""
         outcome = chunk.outcome
         wait = (
             max(0.0, outcome.wall_ns - outcome.cpu_ns * rivals)

@@ -20,7 +20,15 @@ from warpwise.runtime.pipeline.passport import Passport
 from warpwise.runtime.scheduler import Place, Scheduler
 
 # How long a chunk should take: long enough to hide its trip, short enough to balance and to cancel.
-_CHUNK_SECONDS = {"inline": 0.001, "threads": 0.004, "processes": 0.03, "cluster": 0.25, "executor": 0.05}
+_CHUNK_SECONDS = {
+    "inline": 0.001,
+    "threads": 0.004,
+    "processes": 0.03,
+    "executor": 0.05,
+    "cluster": 0.25,
+    "asyncio": math.inf,
+}
+_LAST_CHUNKS = 1 / 30  # of that time, which chunks shrink to toward the end
 _GROWTH = 8  # of a chunk over the one before
 _FIRST_INLINE = 8
 
@@ -48,6 +56,7 @@ class Policy:
         self._last_news = time.perf_counter()
         self._item_seconds = math.inf  # in the latest chunk, travel included
         self._last_size = 0
+        self._smallest = 1.0  # items whose work outweighs a chunk's own cost
         self._reasons = {self.name: reason}
         self._items: Counter[str] = Counter()
         self._seconds: dict[str, float] = {}
@@ -82,8 +91,7 @@ class Policy:
             return _FIRST_INLINE if self.place == "inline" else 1
         size = min(self.chunk_seconds / self._item_seconds, _GROWTH * self._last_size)
         if self.place != "inline":
-            smallest = _CHUNK_SECONDS["inline"] / self._item_seconds
-            size = min(size, max(self._backlog.left() / (2 * self.width), min(smallest, 16)))
+            size = min(size, max(self._backlog.left() / (2 * self.width), self._smallest))
         return max(1, int(size))
 
     def window(self, may_stop_early: bool) -> int:
@@ -96,6 +104,7 @@ class Policy:
         self._last_news, self._last_size = time.perf_counter(), done
         local = where in ("inline", "threads")
         self._item_seconds = max(chunk.outcome.wall_ns / 1e9 if local else chunk.round_trip, 1e-7) / done
+        self._smallest = done * _CHUNK_SECONDS[where] * _LAST_CHUNKS / max(chunk.outcome.wall_ns / 1e9, 1e-7)
         self._items[where] += done
         self._seconds[where] = self._seconds.get(where, 0.0) + chunk.result.wall_ns / 1e9
         if local:
@@ -149,10 +158,6 @@ class AsyncPolicy(Policy):
     @property
     def width(self) -> int:
         return self._concurrency
-
-    @property
-    def chunk_seconds(self) -> float:
-        return math.inf
 
     def chunk_size(self) -> int:
         return 1
@@ -220,7 +225,7 @@ class AdaptivePolicy(Policy):
             self._go("threads", self._why_home())
 
     def _review_stall(self, stall: Stall) -> None:
-        """A long item that holds the GIL stays alone: a second on a thread would slow both, and could not move."""
+        """A long item that holds the GIL stays alone: a second on a thread would only slow both."""
         if stall.waits(self.gil):
             self._go("threads", "it mostly waits")
         elif self.gil.held:

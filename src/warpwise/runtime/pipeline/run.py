@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain, islice, takewhile
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -53,7 +54,7 @@ class Run:
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         self._scheduler.interrupted |= isinstance(error, KeyboardInterrupt)
         self._cleanup.close()
-        self._notes[:] = [(lambda line=note(): line) for note in self._notes]  # lets go of the items
+        self._notes[:] = [partial(str, note()) for note in self._notes]  # lets go of the items
         if isinstance(error, Stopped):
             raise error.args[0] from None
 
@@ -148,7 +149,7 @@ class Run:
         if scheduler.config.cluster is not None:
             return Policy(scheduler, backlog, "cluster", "the config names one")
         if (workers := scheduler.config.num_processes) < 2:
-            return AdaptivePolicy(scheduler, backlog, None, f"the config allows no move")
+            return AdaptivePolicy(scheduler, backlog, None, "num_processes is below 2")
         return AdaptivePolicy(scheduler, backlog, Passport(work, workers), "")
 
     def _through_device(
