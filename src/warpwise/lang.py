@@ -68,7 +68,7 @@ def jit(*arguments: _Any, **options: _Any) -> _Any:
 
 
 _HOST_CALLS = {
-    "to_device": "pass the NumPy array itself, or keep it on the device with gpu.create_buffer_from_slice(array)",
+    "to_device": "pass the NumPy array itself, or a buffer from gpu.create_buffer_from_slice(array)",
     "device_array": "use gpu.empty(shape, dtype)",
     "device_array_like": "use gpu.empty(array.shape, array.dtype)",
     "as_cuda_array": "pass the CuPy, PyTorch or JAX array itself",

@@ -1,7 +1,7 @@
 """Random kernels as text, and an oracle that runs the same text in Python on NumPy scalars.
 
-Integers are compared exactly. Floats stay small and decide nothing once they are rounded, since a back end may
-fuse a multiplication with an addition.
+Integers are compared exactly. Floats stay small and decide nothing once they are rounded, since a back end
+may fuse a multiplication with an addition.
 """
 
 import itertools

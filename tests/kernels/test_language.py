@@ -13,8 +13,13 @@ from tests.kernels.launching import launch
 from warpwise import lang as cuda
 from warpwise.compiler.frontend.arithmetic import resolve
 from warpwise.compiler.intrinsics import INTRINSICS
-from warpwise.compiler.pipeline import translate_chain
-from warpwise.compiler.types import NARROW, WIDE
+from warpwise.compiler.pipeline import render_chain
+from warpwise.compiler.render.cuda import Cuda
+from warpwise.compiler.types import NARROW
+
+
+class Narrow(Cuda):
+    numbers = NARROW
 
 
 def one_column_each(expressions):
@@ -116,9 +121,7 @@ def test_every_intrinsic_compiles_with_nvrtc(dtype):
     ],
 )
 def test_result_types(function, given, wide, narrow):
-    results = [
-        translate_chain([("map", function)], [np.dtype(given)], each).result.dtype for each in (WIDE, NARROW)
-    ]
+    results = [render_chain([("map", function)], [np.dtype(given)], each).result for each in (Cuda, Narrow)]
     assert results == [wide, narrow]
 
 

@@ -95,3 +95,4 @@ _ROWS = (
 )
 
 INTRINSICS = {row.name: row for row in _ROWS}
+C_LIBRARY = tuple(row.name for row in _ROWS if row.c and row.c.startswith(row.name))

@@ -79,6 +79,10 @@ TRUE = Const(True, BOOL)
 FALSE = Const(False, BOOL)
 
 
+def zero(dtype: DType) -> Const:
+    return Const(dtype.type(0).item(), dtype)
+
+
 @dataclass(frozen=True)
 class Statement:
     place: Place | None = field(default=None, kw_only=True, compare=False)
@@ -157,7 +161,7 @@ class Barrier(Statement):
 
 @dataclass(frozen=True)
 class Fault(Statement):
-    """Stops a checked launch. `values` are the thread, the block, and an integer for each `{}` of `message`."""
+    """Stops a checked launch. `values` are the thread, the block, and one for each `{}` of `message`."""
 
     message: str
     values: tuple[Expr, ...]

@@ -55,10 +55,6 @@ def render_watched(
         return dialect().kernel(replace(kernel, parameters=parameters, body=body)), captures
 
 
-def translate_chain(stages: Sequence[Stage], inputs: Sequence[DType], numbers: Numbers) -> ir.Function:
-    return _chain(stages, inputs, numbers)[0]
-
-
 def render_chain(
     stages: Sequence[Stage], inputs: Sequence[DType], dialect: type[Renderer]
 ) -> RenderedFunction:

@@ -1,7 +1,7 @@
 """The innermost loop over threads, shaped as one would write it by hand, so that LLVM vectorises it.
 
-A guard such as `if i < n` becomes the loop's bounds, and a grid-stride loop moves outside it, so that memory is
-walked in order. Threads with no barrier between them may run in any order, which makes both legal.
+A guard such as `if i < n` becomes the loop's bounds, and a grid-stride loop moves outside it, so that
+memory is walked in order. Threads with no barrier between them may run in any order, so both are legal.
 """
 
 from collections.abc import Callable, Iterator
@@ -136,9 +136,8 @@ class _Scope:
             value = self.expand(statement.value) if isinstance(statement, ir.Assign) else None
             for target in ir.assigned((statement,)):
                 self._definitions.pop(target, None)
-            if isinstance(statement, ir.Assign) and value and is_cheap(value):
-                if self._varying.intersection(ir.parts(value)) <= {counter}:
-                    self._definitions[statement.target] = value
+                if value and is_cheap(value) and self._varying.intersection(ir.parts(value)) <= {counter}:
+                    self._definitions[target] = value
 
     def expand(self, expression: ir.Expr) -> ir.Expr:
         return substituted(expression, self._definitions)

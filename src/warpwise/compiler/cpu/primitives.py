@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from warpwise.compiler.intrinsics import C_LIBRARY, INTRINSICS
+
 # LLVM knows these as operations of its own, and vectorises those that the CPU has instructions for.
 _IN_LLVM = frozenset(
     {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "exp", "log", "sin", "cos", "pow"}
@@ -48,15 +50,9 @@ def _libm(name: str) -> Callable[..., Any]:
     return emit
 
 
-def __getattr__(name: str) -> Any:
-    """The C library's functions, by their names in the table of intrinsics."""
-    from warpwise.compiler.intrinsics import INTRINSICS
-
-    if name not in INTRINSICS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    function = globals()[name] = (_unary if INTRINSICS[name].arity == 1 else _binary)(_libm(name))
-    return function
-
+globals().update(
+    {name: (_unary if INTRINSICS[name].arity == 1 else _binary)(_libm(name)) for name in C_LIBRARY}
+)
 
 # Numba widens the result of each of these, and takes it that a signed one cannot overflow.
 add = _instruction("add", "add")

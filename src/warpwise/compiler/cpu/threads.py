@@ -1,8 +1,9 @@
 """Turns a kernel into loops over the work units from `FIRST` up to `LAST`.
 
-A unit is a block. Its code is split at each barrier, and each piece loops over the block's threads. A variable
-that outlives its piece is computed again if that is cheap, and otherwise kept in an array with a slot for each
-thread. A kernel that cannot tell its blocks apart is flat: it loops over the whole grid, and a unit is a thread.
+A unit is a block. Its code is split at each barrier, and each piece loops over the block's threads.
+A variable that outlives its piece is computed again if that is cheap, and otherwise kept in an array
+with a slot for each thread. A kernel that cannot tell its blocks apart is flat: it loops over the whole
+grid, and a unit is a thread.
 """
 
 import itertools
@@ -136,11 +137,7 @@ class _Builder:
             {frozenset(pair) for pair in zip(GRID_DIM, BLOCK_DIM, strict=True)} if may_reorder else set()
         )
         unset = exposed(body).intersection(ir.assigned(body))
-        cleared = (
-            ir.Assign(each, ir.Const(each.dtype.type(0).item(), each.dtype))
-            for each in ir.assigned(body)
-            if each in unset
-        )
+        cleared = (ir.Assign(each, ir.zero(each.dtype)) for each in ir.assigned(body) if each in unset)
         loop = ThreadLoop(_GLOBAL[inner], self._fresh, set(), lambda inside: inside, strides)
         each_row = (
             ir.Assign(_GLOBAL[outer], op("quotient", row, height)),

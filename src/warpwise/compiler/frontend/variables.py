@@ -42,8 +42,8 @@ class Variables:
         held = self._values.get(key)
         if held is not None and not _alike(held, value):
             raise Unsupported(
-                f"`{name}` is {describe(held)} on one path and {describe(value)} on another: a variable keeps "
-                "one kind of value, and refers to one array"
+                f"`{name}` is {describe(held)} on one path and {describe(value)} on another: a variable "
+                "keeps one kind of value, and refers to one array"
             )
         if isinstance(value, Number | Complex):
             return self._assign_scalar(key, name, value)

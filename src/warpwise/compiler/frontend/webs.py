@@ -1,6 +1,6 @@
 """Which assignments of a function are one variable: those that can reach the same use.
 
-So `x = int(x)` starts a new variable, while `total = 0` and a `total += a[i]` in a loop share one, and its type.
+So `x = int(x)` starts a new variable, while `total = 0` and a `total += a[i]` in a loop share one.
 """
 
 import ast

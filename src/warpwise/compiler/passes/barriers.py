@@ -1,8 +1,8 @@
 """Lifts barriers out of branches, so that every thread of a block reaches every one.
 
 A branch that holds a barrier becomes a flag for each thread, which guards the statements around the barrier;
-`return` clears a flag for good. A loop that holds one runs on shadow variables (see `uniformity`). Where those
-cannot tell when it ends, because that depends on memory or on a `return`, the threads vote before each round.
+`return` clears a flag for good. A loop that holds one runs on shadow variables (see `uniformity`). Where
+those cannot tell when it ends, since that depends on memory or on a `return`, threads vote before each round.
 """
 
 import itertools
@@ -50,7 +50,7 @@ class _Loop:
 
 
 class _Lifter:
-    """With `only_check` it takes memory to read alike for all threads, and refuses loops that still diverge."""
+    """With `only_check` it takes memory to be alike for all threads, and refuses loops that diverge."""
 
     def __init__(self, body: ir.Body, index: DType, only_check: bool) -> None:
         self._body = body
@@ -242,8 +242,8 @@ def _append(body: list[ir.Statement], statement: ir.Statement, flags: _Flags) ->
         isinstance(last, ir.If)
         and isinstance(statement, ir.If)
         and last.condition == statement.condition == guard
+        and set(flags).isdisjoint(ir.assigned(last.then))
     ):
-        if set(flags).isdisjoint(ir.assigned(last.then)):
-            body[-1] = replace(last, then=last.then + statement.then)
-            return
-    body.append(statement)
+        body[-1] = replace(last, then=last.then + statement.then)
+    else:
+        body.append(statement)

@@ -20,9 +20,11 @@ def without_copies(body: ir.Body) -> ir.Body:
     for position, statement in enumerate(body):
         if originals:
             (statement,) = ir.transform_body((statement,), lambda part: originals.get(part, part))
-        if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Var):
-            if last_change[statement.target] == position > last_change.get(statement.value, -1):
-                originals[statement.target] = statement.value
+        match statement:
+            case ir.Assign(copy, ir.Var() as source) if (
+                last_change[copy] == position > last_change.get(source, -1)
+            ):
+                originals[copy] = source
         result.append(ir.with_bodies(statement, without_copies))
     return tuple(result)
 

@@ -1,4 +1,4 @@
-"""Removes early exits, for code that has to run on past them: an inlined helper, or a thread with a barrier ahead."""
+"""Removes early exits from code that must run on: an inlined helper, or a thread with a barrier ahead."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Which values are the same for all running threads of a block, and copies of them that the whole block computes.
+"""Which values are the same for all running threads of a block, and copies that the whole block computes.
 
 A thread that a branch or a `return` has switched off must still go round every loop with a barrier. So the
 variables that steer such loops get shadows, which every thread computes, switched off or not.

@@ -85,7 +85,7 @@ class CFamily(Renderer):
                 element = self.type(array.dtype)
                 yield INDENT + self.local_array.format(type=element, name=array.name, size=array.size)
         for variable in ir.assigned(body):
-            zero = self.constant(ir.Const(variable.dtype.type(0).item(), variable.dtype))
+            zero = self.constant(ir.zero(variable.dtype))
             yield INDENT + self.declaration.format(
                 type=self.type(variable.dtype), name=variable.name, zero=zero
             )

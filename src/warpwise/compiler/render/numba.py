@@ -13,7 +13,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from warpwise.compiler import ir
 from warpwise.compiler.cpu import threads
-from warpwise.compiler.intrinsics import INTRINSICS
+from warpwise.compiler.intrinsics import C_LIBRARY, INTRINSICS
 from warpwise.compiler.passes.liveness import exposed
 from warpwise.compiler.render.base import (
     RenderedFunction,
@@ -52,9 +52,9 @@ class Scratch(NamedTuple):
     """Memory that the caller makes for each call, beside the kernel's arguments.
 
     `dynamic` is the launch's shared memory. `per_thread` has `size` elements for each thread of a block.
-    `fault` has `size` zeros, and receives the number of a fault, the thread, the block and the fault's values.
-    `tally` is followed by its length, and is a zeroed stand-in for the array at `size` among the parameters, to
-    which the kernel only adds: cores then do not fight over it. A length of 0 means to add to the array itself.
+    `fault` has `size` zeros, and receives the number of a fault and its values. `tally` stands in for
+    parameter number `size`, an array to which the kernel only adds, so that cores do not fight over that.
+    It is zeroed, and followed by its length; a length of 0 means to add to the array itself.
     """
 
     role: Literal["dynamic", "per_thread", "fault", "tally"]
@@ -86,7 +86,7 @@ class Numba(Renderer):
     literals: ClassVar[Mapping[str, str]] = {"int64": "{0}", "float64": "{0}"}
     from_bits: ClassVar[Mapping[str, str]] = {"float16": "uint16({0})"}
     operations: ClassVar[Mapping[str, str]] = {
-        **{name: f"ww.{row.c}" for name, row in INTRINSICS.items() if row.c and row.c[0].isalpha()},
+        **{name: f"ww.{INTRINSICS[name].c}" for name in C_LIBRARY},
         **{f"{name}.{kind}": f"ww.{name}({{0}}, {{1}})" for name in ("add", "sub", "mul") for kind in "iu"},
         **{name: f"ww.{name}({{0}}, {{1}})" for name in ("quotient", "remainder", "shl", "shr")},
         **{name: f"{{type}}{INTRINSICS[name].c}" for name in ("bit_and", "bit_or", "bit_xor", "invert")},
@@ -183,7 +183,7 @@ class Numba(Renderer):
             if array.space == "constant":
                 values = ", ".join(_digits(value) for value in array.values)
                 constants.append(
-                    f"{array.name} = np.array([{values}], {array.dtype.name!r}).view({stored_as(array.dtype)!r})\n"
+                    f"{array.name} = np.array([{values}], '{array.dtype}').view('{stored_as(array.dtype)}')\n"
                 )
         indented = "".join(f"{_INDENT}{line}\n" for line in lines or ["pass"])
         return f"{_HEADER}{''.join(constants)}\ndef {name}({', '.join(parameters)}):\n{indented}"
@@ -192,7 +192,7 @@ class Numba(Renderer):
         unset = exposed(body)
         for variable in ir.assigned(body):
             if variable in unset:
-                yield f"{variable.name} = {self.constant(ir.Const(variable.dtype.type(0).item(), variable.dtype))}"
+                yield f"{variable.name} = {self.constant(ir.zero(variable.dtype))}"
         for statement in body:
             yield from self._statement(statement)
 

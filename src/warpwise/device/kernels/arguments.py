@@ -1,4 +1,4 @@
-"""The types of a launch's arguments: read from the values, declared in a signature, or guessed from their use."""
+"""The types of a launch's arguments: read from the values, declared in a signature, or guessed."""
 
 import ast
 import re
@@ -29,7 +29,7 @@ _ALIASES = {"boolean": "bool", "float_": "float32", "int_": "int64"}  # Numba's 
 
 
 def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: list[Any]) -> Hashable:
-    """Appends the operands and real numbers of an argument to `flat`, and returns a cheap key for its type."""
+    """Appends the operands and real numbers of an argument to `flat`, and returns a key for its type."""
     kind = type(value)
     if kind is float or kind is bool or (kind is int and value < 1 << 63):
         flat.append(value)
@@ -79,7 +79,7 @@ def spell(kind: ArgumentType) -> str:
 
 
 def parse_signatures(given: Any) -> list[Signature]:
-    """Numba's forms: "void(float32[:], int32)", `void(float32[:], int32)`, a tuple of types, or a list of those."""
+    """Numba's forms: `void(float32[:], int32)` as objects or text, a tuple of types, or a list of those."""
     if isinstance(given, list):
         return [signature for each in given for signature in parse_signatures(each)]
     try:

@@ -103,7 +103,7 @@ def launch_kernel(
 ) -> ExecutionResult:
     if not isinstance(kernel, CompiledKernel) or not isinstance(config, LaunchConfig):
         raise KernelError(
-            "launch_kernel takes what compile_kernel returned, a LaunchConfig, and then the kernel's arguments; "
+            "launch_kernel takes what compile_kernel returned, a LaunchConfig and the kernel's arguments; "
             f"it was given {type(kernel).__name__} and {type(config).__name__}"
         )
     block = kernel._block if config.local_size is None else dimensions(config.local_size, "local_size", 1)

@@ -62,11 +62,11 @@ class Kernel:
                 "bytes of dynamic shared memory after those if it needs them"
             )
         blocks, threads, stream, shared_bytes = (*configuration, 0, 0)[:4]
-        geometry = Geometry(
-            dimensions(blocks, "the number of blocks", 0),
-            dimensions(threads, "the number of threads in a block", 1),
-            count(shared_bytes, "the size of dynamic shared memory", 0),
-        )
+        try:
+            geometry = _known_geometry(blocks, threads, shared_bytes)
+        except TypeError:  # a list or an array, which cannot be a key; a bad value is raised again
+            geometry = None
+        geometry = geometry or _geometry(blocks, threads, shared_bytes)
         return functools.partial(self._launch, geometry, stream_or_none(stream))
 
     def _launch(
@@ -107,6 +107,17 @@ class Kernel:
         return f"<{'helper' if self._device else 'kernel'} {self.__name__}>"
 
 
+def _geometry(blocks: Any, threads: Any, shared_bytes: Any) -> Geometry:
+    return Geometry(
+        dimensions(blocks, "the number of blocks", 0),
+        dimensions(threads, "the number of threads in a block", 1),
+        count(shared_bytes, "the size of dynamic shared memory", 0),
+    )
+
+
+_known_geometry = functools.lru_cache(maxsize=256, typed=True)(_geometry)
+
+
 def stream_or_none(stream: Any) -> Stream | None:
     if stream is None or isinstance(stream, Stream):
         return stream
@@ -126,13 +137,14 @@ def gpu_kernel(
 def gpu_kernel(function: Any = None, /, *, device: bool = False, check: bool = False, **options: Any) -> Any:
     """Marks a function in numba.cuda's language as a kernel or, with `device=True`, as a helper of kernels.
 
-    It is compiled at its first launch, for the device that holds its arguments. With `check=True` it runs on the
-    CPU, and an index out of bounds or a failed `assert` raises KernelError. In place of the function, this
-    takes its Python text, or a Numba signature.
+    It is compiled at its first launch, for the device that holds its arguments. With `check=True` it runs
+    on the CPU, and an index out of bounds or a failed `assert` raises KernelError. In place of the function,
+    this takes its Python text, or a Numba signature.
     """
     if unknown := [name for name in options if name not in _IGNORED]:
         raise KernelError(
-            f"gpu_kernel has no option `{unknown[0]}`: it takes device and check, and ignores {', '.join(_IGNORED)}"
+            f"gpu_kernel has no option `{unknown[0]}`: it takes device and check, "
+            f"and ignores {', '.join(_IGNORED)}"
         )
     if isinstance(function, str) and "def " in function:
         function = function_in(function, None)
@@ -149,7 +161,7 @@ def gpu_kernel(function: Any = None, /, *, device: bool = False, check: bool = F
 
 
 def function_in(text: str, entry_point: str | None, name: str = "") -> Any:
-    """The function `entry_point` of a kernel's text. By default it is the one called `name`, or else the last."""
+    """The function `entry_point` of a kernel's text. By default the one called `name`, or else the last."""
     given = {"__name__": "kernel_text", "cuda": lang, "math": math, "np": np, "ww": import_module("warpwise")}
     namespace: dict[str, Any] = dict(given)
     run_text(text, namespace)

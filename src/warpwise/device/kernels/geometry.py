@@ -69,8 +69,8 @@ def check_limits(geometry: Geometry, kernel: RenderedKernel, driver: Driver, num
         )
     if kernel.shared_bytes > STATIC_SHARED_BYTES:
         raise KernelError(
-            f"{name} declares {kernel.shared_bytes:,} bytes of shared memory, over the {STATIC_SHARED_BYTES:,} "
-            "that arrays of fixed size may take: use shared.array(0, dtype), and give the size at launch"
+            f"{name} declares {kernel.shared_bytes:,} bytes of shared memory, and arrays of fixed size may "
+            f"take {STATIC_SHARED_BYTES:,}: use shared.array(0, dtype), and give the size at launch"
         )
     if kernel.dynamic_shared and not dynamic:
         raise KernelError(

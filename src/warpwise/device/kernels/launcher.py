@@ -151,7 +151,7 @@ class Launcher:
         return bound.args
 
     def rendered(self, dialect: type[Renderer], args: Sequence[Any]) -> RenderedKernel:
-        """The kernel for these arguments. With none, for its signature or for types guessed from their use."""
+        """The kernel for these arguments. With none, for its signature or for guessed types."""
         if args or not self._labels:
             return self._render(self._keys(args, _described, []), dialect)[0]
         if self.signatures:
@@ -167,8 +167,8 @@ class Launcher:
             except KernelError as error:
                 failure = error
         raise KernelError(
-            f"the source of {self.function.__name__} depends on the types of its arguments: launch it first, or "
-            f"use kernel.source(backend, *args). With types guessed from their use: {failure}"
+            f"the source of {self.function.__name__} depends on the types of its arguments: launch it first, "
+            f"or use kernel.source(backend, *args). With types guessed from their use: {failure}"
         )
 
     def _keys(self, args: Sequence[Any], operand: Any, flat: list[Any]) -> list[Hashable]:

@@ -23,7 +23,7 @@ def load(source: str, entry_point: str, argument_types: Sequence[str]) -> Any:
     """Compiles the plain function `entry_point` of a Python module, or loads it from the disk cache.
 
     Each argument type is NumPy's name, with a `*` after it for a pointer, which is passed as an address. The
-    function returns nothing, allocates nothing and raises nothing. It may call `@njit` functions of its module.
+    function returns, allocates and raises nothing. It may call `@njit` functions of its module.
     The result releases the GIL while it runs.
     """
     from llvmlite import binding
@@ -110,6 +110,9 @@ def _compile(source: str, entry_point: str, argument_types: Sequence[str]) -> by
             if not variable.is_declaration:
                 variable.linkage = "internal"
         passes = binding.create_new_module_pass_manager()
+        # Numba's wrapper reports errors through Python. There are none, which these passes prove.
+        passes.add_ipsccp_pass()
+        passes.add_simplify_cfg_pass()
         passes.add_global_dead_code_eliminate_pass()
         passes.run(module, binding.create_pass_builder(_machine(), binding.create_pipeline_tuning_options()))
         return _machine().emit_object(module)
