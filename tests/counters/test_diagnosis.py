@@ -150,6 +150,13 @@ def test_the_command_ranks_what_to_fix_and_prints_names_as_text(tmp_path):
     assert "[red]x\\x1b]0;y" in shown
 
 
+def test_the_command_writes_a_page_but_never_over_its_report(tmp_path):
+    (tmp_path / "raw.csv").write_text(text_of(RAW_PAGE))
+    assert run_cli("ncu", "raw.csv", "--html", "raw.csv", cwd=tmp_path).returncode == 2
+    assert run_cli("ncu", "raw.csv", "--html", "kernels.html", cwd=tmp_path).returncode == 0
+    assert "transpose_bank_conflicts" in (tmp_path / "kernels.html").read_text()
+
+
 def test_the_command_fails_in_a_line(tmp_path):
     (tmp_path / "empty.ncu-rep").touch()
     done = run_cli("ncu", tmp_path / "empty.ncu-rep", "--json")

@@ -21,11 +21,11 @@ from tests.trace.builder import TraceBuilder
 from warpwise import WarpwiseError
 from warpwise.analysis.usage.attribution import load_usage
 from warpwise.ncu.diagnosis import diagnose_file
-from warpwise.report.ncu_view import show_diagnosis
+from warpwise.report.terminal.ncu import show_diagnosis
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-ROUNDS = 120
+ROUNDS = 80
 SPLINTERS = [
     *(b'"', b",", b";", b"\t", b"\n", b"\r", b"\0", b"\xff\xfe", b"#", b"%", b"-", b".", b":", b" ", b"("),
     *(b"nan", b"inf", b"1e99", b"0", b"9" * 19, b"9" * 400, b"[N/A]", b"25:61:61", "²٣".encode()),

@@ -14,7 +14,7 @@ from warpwise.readers.trace.model import Kind
 
 @pytest.fixture
 def join(tmp_path):
-    """Each letter is a kernel, and a bar ends a step. Gives each traced kernel's place in the report, or a dot."""
+    """A letter is a kernel and a bar ends a step. Gives each kernel's place in the report, or a dot."""
 
     def join(traced, profiled, traced_us=None, profiled_us=None):
         trace, now = TraceBuilder(), 0

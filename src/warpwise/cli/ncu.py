@@ -1,10 +1,13 @@
 """`warpwise ncu`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
+
+from warpwise.errors import ConfigError
 
 
 def command(
@@ -26,15 +29,26 @@ def command(
         Option(metavar="RANGE", help="Only kernels in this NVTX range; outer/inner is a nested one."),
     ] = None,
     everything: Annotated[bool, Option("--all", help="Show every kernel, and not only the longest.")] = False,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with the roofline and source lines.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print every launch, as one JSON object.")] = False,
 ) -> None:
     """Say what bounds each kernel of a Nsight Compute report, and what to fix first."""
     from warpwise.ncu.diagnosis import diagnose_file
-    from warpwise.report.files import print_json
-    from warpwise.report.ncu_view import show_diagnosis
+    from warpwise.report.files import print_json, write_page
+    from warpwise.report.terminal.ncu import show_diagnosis
 
+    if html and html.exists() and file.exists() and html.samefile(file):
+        raise ConfigError(f"--html would overwrite {html}, which is the report: name another file")
     report = diagnose_file(file, name, nvtx)
+    if html:
+        from warpwise.report.html.page import render_kernels
+
+        write_page(html, render_kernels(str(file), report))
     if as_json:
         print_json(report.to_dict())
     else:
         show_diagnosis(report, everything)
+    if html:
+        print(f"Wrote {html}", file=sys.stderr)

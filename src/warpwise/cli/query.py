@@ -53,7 +53,7 @@ def command(
     from warpwise.analysis.usage.measuring import TIME_TYPES, USAGE_TYPES, check_option
     from warpwise.api.reading import read
     from warpwise.report.files import print_json
-    from warpwise.report.query_view import show_answer
+    from warpwise.report.terminal.query import show_answer
     from warpwise.report.text import console, plain
 
     if sum(asked is not None for asked in (name, module, phase)) != 1:

@@ -1,29 +1,67 @@
 """A traced step, cut into segments that can each stretch on their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from warpwise.analysis.intervals import union
-from warpwise.readers.trace.model import Ints, Kind, Work
+from warpwise.analysis.categories import Category, kernel_category
+from warpwise.analysis.grouping import by_name
+from warpwise.analysis.intervals import Intervals, union
+from warpwise.readers.trace.model import Ints, Kind, Mask, Work
 from warpwise.readers.usage.log import Floats
 
 _MOST_SEGMENTS = 60  # short ones, that is; a long kernel, copy or gap is always a segment of its own
 _LEAST_CELLS = 3
+_MOST_NAMES = 40
 _TAIL = 0.07  # of a long kernel
+_SOLID = 0.8
+_PRODUCTS = (Category.MATRIX_PRODUCT, Category.CONVOLUTION, Category.ATTENTION)
+_KERNEL_SPREAD, _GAP_SPREAD = 0.05, 0.4  # how much each varies between runs
 
 
 @dataclass(frozen=True)
-class Segments:
-    """Lengths are in nanoseconds."""
+class Template:
+    """What a step looks like in a log. There is a row for each segment, and lengths are in the log's cells."""
 
-    edges: Ints  # times on the trace's clock, one more than there are segments
-    kernels: Floats  # how long kernels run in each, which is much the same in any run
+    lengths: Floats
+    by_kernel: Floats  # a column for each kernel name: how long it runs in each segment
+    products: Floats  # how much of that is matrix products, convolutions and attention
     copies: Floats
+    is_tail: Mask  # the end of the kernel in the segment before
+
+    @cached_property
+    def kernels(self) -> Floats:
+        return self.by_kernel.sum(axis=1)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        return np.maximum(self.lengths - self.kernels - self.copies, 0)
+
+    @cached_property
+    def is_solid(self) -> Mask:
+        """Where kernels run back to back."""
+        return self.kernels >= _SOLID * np.maximum(self.lengths, 1)
 
     @property
-    def lengths(self) -> Floats:
-        return np.diff(self.edges).astype(np.float64)
+    def is_mostly_solid(self) -> bool:
+        return bool(self.kernels[self.is_solid].sum() >= _SOLID * self.kernels.sum())
+
+    @cached_property
+    def variance(self) -> Floats:
+        """Of each segment's length between runs."""
+        return (_KERNEL_SPREAD * self.kernels) ** 2 + (_GAP_SPREAD * (self.gaps + self.copies)) ** 2
+
+    def at_pace(self, pace: float) -> "Template":
+        """As it would be with gaps this many times as long."""
+        return replace(self, lengths=self.lengths + (pace - 1) * self.gaps)
+
+    def busy(self, lengths: Floats, segments: int | slice = slice(None)) -> Floats:
+        """How much of a segment is work at these lengths: kernels stretch little, and gaps take the rest."""
+        kernels, copies = self.kernels[segments], self.copies[segments]
+        in_kernels = (_KERNEL_SPREAD * kernels) ** 2 / np.maximum(self.variance[segments], 1e-12)
+        computing = np.clip(kernels + (lengths - self.lengths[segments]) * in_kernels, 0, lengths)
+        return np.where(copies > kernels, lengths, computing)
 
 
 def _moments(step: Work) -> Ints:
@@ -44,6 +82,13 @@ def choose_cuts(step: Work, cell_ns: int) -> Floats:
     return _with_tails(step, places[[*cuts, -1]], cell_ns)
 
 
+def _ends_of_runs(step: Work) -> Ints:
+    """A kernel that is repeated back to back has one level of usage, and is not cut."""
+    length, gap = step.end - step.start, step.start[1:] - step.end[:-1]
+    repeats = (step.name[1:] == step.name[:-1]) & (4 * (np.abs(np.diff(length)) + np.abs(gap)) < length[1:])
+    return np.flatnonzero(np.column_stack([np.r_[True, ~repeats], np.r_[~repeats, True]]))
+
+
 def _with_tails(step: Work, cuts: Ints, cell_ns: int) -> Floats:
     """A long kernel ends on a part-filled wave of blocks, which must not be taken for the next kernel."""
     moments = _moments(step)
@@ -53,17 +98,36 @@ def _with_tails(step: Work, cuts: Ints, cell_ns: int) -> Floats:
     return np.sort(np.r_[cuts, cuts[1:][is_long] - tail[is_long] / last_piece[is_long]])
 
 
-def _ends_of_runs(step: Work) -> Ints:
-    """A kernel that is repeated back to back has one level of usage, and is not cut."""
-    length, gap = step.end - step.start, step.start[1:] - step.end[:-1]
-    repeats = (step.name[1:] == step.name[:-1]) & (4 * (np.abs(np.diff(length)) + np.abs(gap)) < length[1:])
-    return np.flatnonzero(np.column_stack([np.r_[True, ~repeats], np.r_[~repeats, True]]))
-
-
-def cut(step: Work, cuts: Floats) -> Segments:
+def edges_of(step: Work, cuts: Floats) -> Ints:
+    """The cuts as times."""
     moments = _moments(step)
-    edges = moments[0] + np.interp(cuts, np.arange(len(moments)), moments - moments[0]).astype(np.int64)
-    computing = step.kind != Kind.COPY
-    kernels = union(step.start[computing], step.end[computing]).overlap(edges[:-1], edges[1:])
-    busy = union(step.start, step.end).overlap(edges[:-1], edges[1:])
-    return Segments(edges, kernels.astype(np.float64), (busy - kernels).astype(np.float64))
+    return moments[0] + np.interp(cuts, np.arange(len(moments)), moments - moments[0]).astype(np.int64)
+
+
+def computing(step: Work) -> Intervals:
+    rows = step.kind != Kind.COPY
+    return union(step.start[rows], step.end[rows])
+
+
+def template_of(step: Work, names: list[str], cuts: Floats, cell_ns: int) -> Template:
+    edges = edges_of(step, cuts)
+    start, end = edges[:-1], edges[1:]
+    kernels = computing(step).overlap(start, end)
+    copies = union(step.start, step.end).overlap(start, end) - kernels
+    # Edges are rounded to cells, and not lengths, so that rounding does not add up along the step.
+    lengths = np.diff(np.round((edges - edges[0]) / cell_ns))
+    scale = lengths / np.maximum(end - start, 1)
+    named = _time_by_name(step.take(step.kind != Kind.COPY), start, end)
+    by_kernel = named / np.maximum(named.sum(axis=1, keepdims=True), 1) * (kernels * scale)[:, None]
+    is_product = np.isin(by_name(names, step.name, kernel_category), _PRODUCTS)
+    products = computing(step.take(is_product)).overlap(start, end)
+    return Template(lengths, by_kernel, products * scale, copies * scale, cuts[:-1] % 1 > 0)
+
+
+def _time_by_name(kernels: Work, start: Ints, end: Ints) -> Floats:
+    """A column for each of the names that take the most time, and one for all others."""
+    _, name = np.unique(kernels.name, return_inverse=True)
+    rank = np.argsort(np.argsort(-np.bincount(name, kernels.end - kernels.start)))
+    column = np.minimum(rank[name], _MOST_NAMES)
+    each = (column == number for number in range(column.max(initial=0) + 1))
+    return np.column_stack([union(kernels.start[own], kernels.end[own]).overlap(start, end) for own in each])

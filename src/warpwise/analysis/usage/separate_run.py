@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.intervals import union
+from warpwise.analysis.intervals import expand, union
 from warpwise.analysis.names import counted, duration
 from warpwise.analysis.usage.curve import Curve
-from warpwise.analysis.usage.segments import Segments, choose_cuts, cut
-from warpwise.analysis.usage.step_search import Placing, StepSearch, Template
+from warpwise.analysis.usage.segments import Template, choose_cuts, computing, edges_of, template_of
+from warpwise.analysis.usage.step_fitting import fit
+from warpwise.analysis.usage.step_search import Placing, StepSearch
 from warpwise.errors import FormatError
 from warpwise.readers.trace.model import Ints, Mask, Work
 from warpwise.readers.usage.log import Clock, Floats, UsageLog
 
-MOST_STEPS = 32  # of the log; averaging more adds time and no accuracy
+MOST_STEPS = 16  # of the log; averaging more adds time and no accuracy
 MOST_KINDS_OF_STEP = 4  # of the trace
 
 _CELLS_A_STEP = 400
@@ -25,6 +26,7 @@ _LEAST_FIT = 0.6  # the share of the log's variance that the alignment must expl
 _LEAST_GOOD_STEPS = 0.7
 _PACE_RANGE = (0.85, 1.2)  # by which all kernels may differ together, as when the clock does
 _MOST_BENDING = 0.18  # of the time in which kernels run back to back
+_FEW_GAPS = 0.1
 _QUIET = 0.02  # of the log's peak
 
 
@@ -42,10 +44,10 @@ def carry_over(analysis: Analysis, log: UsageLog, steps: int) -> tuple[dict[int,
             f"{log.source} is too coarse to be aligned: a sample takes {duration(log.interval_ns / 1e3)} and "
             f"a step {duration(_length(kinds[0][0]) / 1e3)}. Every call is given the log's mean"
         ]
-    pieces, warnings = _align(log, kinds[0], steps)
+    pieces, warnings = _align(log, analysis.names, kinds[0], steps)
     for like_steps in kinds[1:MOST_KINDS_OF_STEP]:
         try:
-            pieces += _align(log, like_steps, steps)[0]
+            pieces += _align(log, analysis.names, like_steps, steps)[0]
         except FormatError:
             continue  # its work then has no usage, which the warning about coverage tells
     return {device: _joined(analysis, log, device, pieces)}, warnings
@@ -81,15 +83,16 @@ def _kinds_of_step(analysis: Analysis, device: int) -> list[list[Work]]:
     return sorted(kinds.values(), key=lambda steps: -sum(int((s.end - s.start).sum()) for s in steps))
 
 
-def _align(log: UsageLog, like_steps: list[Work], steps: int) -> tuple[list[tuple[Ints, Floats]], list[str]]:
+def _align(
+    log: UsageLog, names: list[str], like_steps: list[Work], steps: int
+) -> tuple[list[tuple[Ints, Floats]], list[str]]:
     """For each traced step the edges and values of its samples, and any warnings."""
     typical = sorted(like_steps, key=_length)[(len(like_steps) - 1) // 2]
     cell_ns = max(int(np.median(log.end - log.start)), _length(typical) // _CELLS_A_STEP)
     cells = _resampled(log, cell_ns, longest_pause=3 * _length(typical) // cell_ns)
     cuts = choose_cuts(typical, cell_ns)
-    template = _template(cut(typical, cuts), cell_ns)
-    placing, warnings = _find_steps(log, cells, template, steps)
-    return [_averaged(cells, placing, template, cut(step, cuts), cell_ns) for step in like_steps], warnings
+    placing, warnings = _find_steps(log, cells, template_of(typical, names, cuts, cell_ns), steps)
+    return [_averaged(cells, placing, step, edges_of(step, cuts), cell_ns) for step in like_steps], warnings
 
 
 def _resampled(log: UsageLog, cell_ns: int, longest_pause: int) -> Floats:
@@ -111,13 +114,6 @@ def _resampled(log: UsageLog, cell_ns: int, longest_pause: int) -> Floats:
     return cells[nearby.overlap(np.arange(count), np.arange(count) + 1) > 0]
 
 
-def _template(segments: Segments, cell_ns: int) -> Template:
-    """Edges are rounded to cells, and not lengths, so that rounding does not add up along the step."""
-    lengths = np.diff(np.round((segments.edges - segments.edges[0]) / cell_ns))
-    scale = lengths / np.maximum(segments.lengths, 1)
-    return Template(lengths, segments.kernels * scale, segments.copies * scale)
-
-
 def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) -> tuple[Placing, list[str]]:
     telling = cells[:, np.argsort(-cells.var(axis=0))[:_MOST_METRICS]]
     if telling[:, 0].std() <= 0.02 * telling[:, 0].mean():
@@ -127,18 +123,21 @@ def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) ->
         "(--usage-steps, or gpu_trace_count in Python)"
     )
     wanted = min(steps, MOST_STEPS)
-    placing = StepSearch(telling, template, steps, wanted).place() if steps <= len(cells) else None
+    placing = fit(StepSearch(telling, steps, wanted), template) if steps <= len(cells) else None
     if placing is None:
         raise _cannot_align(log, f"it is too short. {advice}")
     judged = slice(None) if wanted == steps else slice(0, placing.end[-1, -1])
     variance = max(telling[judged].var(axis=0).sum(), 1e-12)
-    fit = 1 - placing.residual[judged].mean() / variance
-    if fit < _LEAST_FIT:
-        raise _cannot_align(log, f"the traced step explains {max(fit, 0):.0%} of how it varies. {advice}")
-    running = np.r_[0, np.cumsum(placing.residual)]
+    residual = placing.residual(telling)
+    explained = 1 - residual[judged].mean() / variance
+    if explained < _LEAST_FIT:
+        raise _cannot_align(
+            log, f"the traced step explains {max(explained, 0):.0%} of how it varies. {advice}"
+        )
+    running = np.r_[0, np.cumsum(residual)]
     misfit = running[placing.end[:, -1]] - running[placing.start[:, 0]]
     good = misfit <= 2 * np.median(misfit) + 0.1 * variance * template.lengths.sum()
-    good &= _keeps_its_shape(placing, template)
+    good &= _keeps_its_shape(placing)
     if good.mean() < _LEAST_GOOD_STEPS:
         raise _cannot_align(log, f"its steps fit the traced one only when bent out of shape. {advice}")
     warnings = []
@@ -146,13 +145,20 @@ def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) ->
         warnings.append(
             f"{(~good).sum()} of the {wanted} steps in {log.source} are unlike the rest, and left out"
         )
-    return replace(placing, start=placing.start[good], end=placing.end[good]), warnings
+    if not template.is_mostly_solid:
+        warnings.append(
+            f"{log.source} is aligned only roughly: the step is mostly short kernels among gaps, which differ "
+            "from run to run. A log of the same run, as `warpwise profile` takes, is exact"
+        )
+    return replace(
+        placing, start=placing.start[good], end=placing.end[good], usage=placing.usage[good]
+    ), warnings
 
 
-def _keeps_its_shape(placing: Placing, template: Template) -> Mask:
+def _keeps_its_shape(placing: Placing) -> Mask:
     """For each step: whether its kernels keep their proportions, and it stalls only where it may."""
-    lengths, pauses = placing.end - placing.start, placing.start[:, 1:] - placing.end[:, :-1]
-    is_solid = template.kernels >= 0.8 * np.maximum(template.lengths, 1)
+    template, lengths = placing.template, placing.lengths
+    is_solid, pauses = template.is_solid, placing.start[:, 1:] - placing.end[:, :-1]
     solid = template.lengths[is_solid].sum()
     pace = np.clip(lengths[:, is_solid].sum(axis=1, keepdims=True) / max(solid, 1), *_PACE_RANGE)
     stretch = np.abs(lengths - pace * template.lengths)[:, is_solid].sum(axis=1)
@@ -160,31 +166,30 @@ def _keeps_its_shape(placing: Placing, template: Template) -> Mask:
     return (stretch + breaks <= _MOST_BENDING * solid + 3) & (pauses.sum(axis=1) <= template.lengths.sum())
 
 
-def _averaged(
-    cells: Floats, placing: Placing, template: Template, segments: Segments, cell_ns: int
-) -> tuple[Ints, Floats]:
+def _averaged(cells: Floats, placing: Placing, step: Work, edges: Ints, cell_ns: int) -> tuple[Ints, Floats]:
     """The mean over the log's steps, in samples that divide each segment of one traced step evenly."""
-    parts = np.maximum(np.round(segments.lengths / cell_ns), 1).astype(np.int64)
-    segment = np.repeat(np.arange(len(parts)), parts)
-    along = (np.arange(len(segment)) - np.repeat(np.cumsum(parts) - parts, parts)) / parts[segment]
-    lengths = (placing.end - placing.start).astype(np.float64)
+    template, lengths = placing.template, placing.lengths
+    parts = np.maximum(np.round(np.diff(edges) / cell_ns), 1).astype(np.int64)
+    segment, part = expand(np.zeros_like(parts), parts)
+    along = part / parts[segment]
+    times = np.r_[edges[segment] + (along * np.diff(edges)[segment]).astype(np.int64), edges[-1]]
     first = placing.start[:, segment] + along * lengths[:, segment]
     last = first + (lengths / parts)[:, segment]
-    running = np.vstack([np.zeros(cells.shape[1]), np.cumsum(cells, axis=0)])
-    knots = np.arange(len(running))
-    usage = np.stack(
-        [np.interp(last, knots, sums) - np.interp(first, knots, sums) for sums in running.T], axis=2
-    )
-    # A kernel that ran slower was as busy for longer, but a longer gap only thins the same usage out.
-    of_kernels, of_rest = template.spreads()
-    in_kernels = np.where(template.kernels > 0, of_kernels / np.maximum(of_kernels + of_rest, 1e-12), 0)
-    kernels = np.minimum(template.kernels + (lengths - template.lengths) * in_kernels, lengths)
-    is_computing = segments.kernels > segments.copies
-    share = np.where(is_computing, segments.kernels / np.maximum(segments.lengths, 1), 1)
-    over = (np.where(is_computing, kernels, lengths) / share / parts).sum(axis=0)[segment]
-    values = usage.sum(axis=0) / np.where(over > 0, over, np.inf)[:, None]
-    edges = segments.edges[segment] + (along * segments.lengths[segment]).astype(np.int64)
-    return np.r_[edges, segments.edges[-1]], np.minimum(values, cells.max(axis=0))
+    usage = np.column_stack([_summed(column, first, last).sum(axis=0) for column in cells.T])
+    stretched = usage / np.maximum((last - first).sum(axis=0), 1e-9)[:, None]
+    # Among gaps, only a segment's total is known: it goes to where the traced kernels ran.
+    busy = np.maximum(template.busy(lengths).sum(axis=0), 1e-9)
+    rates = np.column_stack([np.bincount(segment, column) for column in usage.T]) / busy[:, None]
+    share = computing(step).overlap(times[:-1], times[1:]) / np.maximum(np.diff(times), 1)
+    idle = 1 - np.bincount(segment, share) / parts
+    has_gaps = (template.kernels > template.copies) & (idle > _FEW_GAPS)
+    spread = np.minimum(rates, 1)[segment] * share[:, None]
+    return times, np.where(has_gaps[segment, None], spread, stretched)
+
+
+def _summed(cells: Floats, first: Floats, last: Floats) -> Floats:
+    running, knots = np.r_[0, np.cumsum(cells)], np.arange(len(cells) + 1)
+    return np.interp(last, knots, running) - np.interp(first, knots, running)
 
 
 def _joined(analysis: Analysis, log: UsageLog, device: int, pieces: list[tuple[Ints, Floats]]) -> UsageLog:

@@ -1,9 +1,8 @@
 """Finds each step in the log of a separate run, and each of the traced step's segments within it.
 
-The model: a segment has a steady level of usage, and idle time has none. Kernels take much the same time in
-any run, while gaps and copies may shrink or grow, and the host may stall anywhere. Dynamic programming finds
-the placing that explains most of the log. The first pass knows no levels and gives each segment the mean of
-where it lands; later passes hold every step to the levels that the steps agree on.
+The model: a segment's work has a steady rate of usage, and idle time has none. Kernels take much the same time
+in any run, while gaps and copies may shrink or grow, and the host may stall anywhere. Dynamic programming finds
+the placing that explains most of the log.
 
 All lengths here are in cells, the equal parts into which the log was resampled.
 """
@@ -12,130 +11,111 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from warpwise.analysis.usage.segments import Template
 from warpwise.readers.trace.model import Ints
 from warpwise.readers.usage.log import Floats
 
 _KERNEL_RANGE = (0.6, 1.6)  # of its traced time
 _GAP_RANGE = 2.0  # from nothing up to this
 _LEAST_COPY = 0.4
-_KERNEL_SPREAD, _GAP_SPREAD, _ROUNDING = 0.05, 0.5, 0.5
+_ROUNDING_VARIANCE = 0.25
 # Costs, in units of the log's variance over one cell.
 _STRETCH_COST = 0.15  # for each squared standard deviation
 _STALL_COST = 6.0
 _COPY_CREDIT = 0.8  # where a copy and a kernel could both explain some usage, the kernel is likelier
-_REFINEMENTS = 2
-
-
-@dataclass(frozen=True)
-class Template:
-    """The traced step: for each segment its length, and how much of that is kernels and copies."""
-
-    lengths: Floats
-    kernels: Floats
-    copies: Floats
-
-    def spreads(self) -> tuple[Floats, Floats]:
-        """The variance of each segment's kernel time between runs, and that of the rest of it."""
-        rest = np.maximum(self.lengths - self.kernels, 0)
-        return (_KERNEL_SPREAD * self.kernels) ** 2, (_GAP_SPREAD * rest) ** 2
 
 
 @dataclass(frozen=True)
 class Placing:
     """A row for each step found and a column for each segment."""
 
+    template: Template
     start: Ints
     end: Ints
-    levels: Floats  # by segment and metric
-    residual: Floats  # by cell: the squared usage that the placing leaves unexplained
+    usage: Floats  # summed over the cells; a third axis is the metric
+
+    @property
+    def lengths(self) -> Floats:
+        return (self.end - self.start).astype(np.float64)
+
+    @property
+    def rates(self) -> Floats:
+        """By segment and metric: the usage of its work, on which the steps agree."""
+        busy = self.template.busy(self.lengths)[..., None]
+        return np.median(np.where(busy > 0, self.usage / np.maximum(busy, 0.5), 0), axis=0)
+
+    def residual(self, cells: Floats) -> Floats:
+        """By cell: the squared usage that the placing leaves unexplained."""
+        share, rates = self.template.busy(self.lengths) / np.maximum(self.lengths, 1), self.rates
+        model = np.zeros_like(cells)
+        for (step, segment), first in np.ndenumerate(self.start):
+            model[first : self.end[step, segment]] = rates[segment] * share[step, segment]
+        return ((cells - model) ** 2).sum(axis=1)
 
 
 class StepSearch:
-    def __init__(self, cells: Floats, template: Template, steps: int, wanted: int) -> None:
+    def __init__(self, cells: Floats, steps: int, wanted: int) -> None:
         """`cells` has a column for each metric and holds `steps` steps; the first `wanted` are found."""
-        self._cells, self._template, self._wanted = cells, template, wanted
+        self._steps, self._wanted = steps, wanted
         self._running = np.vstack([np.zeros(cells.shape[1]), np.cumsum(cells, axis=0)])
-        self._unit = float(cells.var(axis=0).sum())
-        self._ceiling = cells.max(axis=0)
+        self._unit, self._ceiling = float(cells.var(axis=0).sum()), cells.max(axis=0)
         # Every step holds the same share of the usage, however long the pauses between them are.
-        share = self._running.sum(axis=1) / self._running[-1].sum() * steps
-        reach = int(_GAP_RANGE * template.lengths.sum()) + 2
-        self._windows = [
-            (
-                max(int(np.searchsorted(share, step - 0.75)) - (reach if step else len(share)), 0),
-                min(int(np.searchsorted(share, min(step + 1.75, steps - 1e-9))) + reach, len(share)),
-            )
-            for step in range(wanted)
-        ]
+        self._steps_done = self._running.sum(axis=1) / self._running[-1].sum() * steps
 
-    def place(self) -> Placing | None:
-        """None if the log is too short for that many steps."""
-        placing = self._best_placing(None)
-        for _ in range(_REFINEMENTS):
-            placing = None if placing is None else self._best_placing(placing.levels)
-        return placing
+    @property
+    def usage_a_step(self) -> Floats:
+        return self._running[-1] / self._steps
 
-    def _best_placing(self, levels: Floats | None) -> Placing | None:
-        segments = len(self._template.lengths)
+    def period(self) -> float:
+        """From one step to the next; of a single step, its length."""
+        if self._steps == 1:
+            return float(np.diff(np.searchsorted(self._steps_done, [0.005, 0.995]))[0])
+        return float(np.median(np.diff(np.searchsorted(self._steps_done, np.arange(self._steps) + 0.5))))
+
+    def place(self, template: Template, rates: Floats | None) -> Placing | None:
+        """Without `rates`, a segment takes the mean of where it lands. None if the log is too short."""
+        segments, reach = len(template.lengths), int(template.lengths.sum()) + 2
         cost = np.zeros(len(self._running))  # of the best placing so far that is done by each cell
         choices = []
-        for low, high in self._windows:
+        for step in range(self._wanted):
+            low, high = np.searchsorted(self._steps_done, [step - 0.75, min(step + 1.75, self._steps - 1e-9)])
+            low, high = max(low - reach, 0), min(high + reach, len(cost))
             within = cost[low:high]
             for segment in range(segments):
-                within, lengths = self._extend(within, low, segment, levels)
-                within, ends = _after_a_pause(
-                    within, 0.0 if segment == segments - 1 else _STALL_COST * self._unit
-                )
+                within, lengths = self._extend(within, low, template, segment, rates)
+                within, ends = _after_a_pause(within, _STALL_COST * self._unit * (segment < segments - 1))
                 choices.append((low, lengths, ends))
             cost = np.r_[np.full(low, np.inf), within, np.full(len(cost) - high, within[-1])]
         if not np.isfinite(cost[-1]):
             return None
-        start, end = np.zeros((2, len(choices)), np.int64)
-        position = len(cost) - 1
-        for number, (low, lengths, ends) in reversed(list(enumerate(choices))):
-            finish = ends[min(position - low, len(ends) - 1)]
-            end[number] = low + finish
-            position = start[number] = end[number] - lengths[finish]
-        return self._placing(start.reshape(-1, segments), end.reshape(-1, segments))
+        start, end = (edges.reshape(-1, segments) for edges in _traced_back(choices, len(cost) - 1))
+        return Placing(template, start, end, self._running[end] - self._running[start])
 
-    def _extend(self, cost: Floats, low: int, segment: int, levels: Floats | None) -> tuple[Floats, Ints]:
+    def _extend(
+        self, cost: Floats, low: int, template: Template, segment: int, rates: Floats | None
+    ) -> tuple[Floats, Ints]:
         """The least cost of ending this segment at each cell, and the length that gives it."""
-        template = self._template
-        usual, kernels, copies = (
-            template.lengths[segment],
-            template.kernels[segment],
-            template.copies[segment],
-        )
-        longest = _KERNEL_RANGE[1] * kernels + _GAP_RANGE * max(usual - kernels, 0) + 1
-        lengths = np.arange(int(_KERNEL_RANGE[0] * kernels + _LEAST_COPY * copies), int(longest) + 1)[:, None]
-        ends = np.arange(len(cost))
+        kernels, copies, gaps = template.kernels[segment], template.copies[segment], template.gaps[segment]
+        shortest = int(_KERNEL_RANGE[0] * kernels + _LEAST_COPY * copies)
+        longest = int(_KERNEL_RANGE[1] * kernels + _GAP_RANGE * (gaps + copies)) + 1
+        lengths, ends = np.arange(shortest, longest + 1)[:, None], np.arange(len(cost))
         starts = np.maximum(ends - lengths, 0)
         running = self._running[low : low + len(cost)]
-        sums = running[ends] - running[starts]
-        if levels is None:
-            busy_share = np.minimum(
-                (_KERNEL_RANGE[1] * kernels + _GAP_RANGE * copies) / np.maximum(lengths, 1), 1
-            )
-            level = np.minimum(
-                sums / np.maximum(lengths, 1)[..., None], busy_share[..., None] * self._ceiling
-            )
-            credit = 1 - (1 - _COPY_CREDIT) * copies / max(kernels + copies, 1e-9)
+        sums, cells = running[ends] - running[starts], np.maximum(lengths, 1)[..., None]
+        busy_share = template.busy(lengths.astype(np.float64), segment)[..., None] / cells
+        if rates is None:
+            level = np.minimum(sums / cells, np.minimum(_KERNEL_RANGE[1] * busy_share, 1) * self._ceiling)
+            credit = _COPY_CREDIT if copies > kernels else 1.0
         else:
-            level, credit = levels[segment], 1.0
-        explained = (level * (2 * sums - level * lengths[..., None])).sum(axis=2)
-        variance = sum(spread[segment] for spread in template.spreads()) + _ROUNDING**2
-        stretch = _STRETCH_COST * self._unit * (lengths - usual) ** 2 / variance
-        total = np.where(ends >= lengths, cost[starts] + stretch - credit * explained, np.inf)
+            level, credit = rates[segment] * busy_share, 1.0
+        explained = (level * (2 * sums - level * cells)).sum(axis=2) * (lengths > 0)
+        deviation = (lengths - template.lengths[segment]) ** 2 / (
+            template.variance[segment] + _ROUNDING_VARIANCE
+        )
+        total = cost[starts] + _STRETCH_COST * self._unit * deviation - credit * explained
+        total[ends < lengths] = np.inf
         best = total.argmin(axis=0)
         return total[best, ends], lengths[best, 0].astype(np.int32)
-
-    def _placing(self, start: Ints, end: Ints) -> Placing:
-        means = (self._running[end] - self._running[start]) / np.maximum(end - start, 1)[..., None]
-        levels = np.median(means, axis=0) * (self._template.kernels + self._template.copies > 0)[:, None]
-        model = np.zeros_like(self._cells)
-        for (step, segment), first in np.ndenumerate(start):
-            model[first : end[step, segment]] = levels[segment]
-        return Placing(start, end, levels, ((self._cells - model) ** 2).sum(axis=1))
 
 
 def _after_a_pause(cost: Floats, price: float) -> tuple[Floats, Ints]:
@@ -145,3 +125,13 @@ def _after_a_pause(cost: Floats, price: float) -> tuple[Floats, Ints]:
     where_least = np.maximum.accumulate(np.where(cost <= least, cells, 0))
     pauses = least + price < cost
     return np.where(pauses, least + price, cost), np.where(pauses, where_least, cells)
+
+
+def _traced_back(choices: list[tuple[int, Ints, Ints]], position: int) -> tuple[Ints, Ints]:
+    """The start and end of every segment on the best path, which is done by `position`."""
+    start, end = np.zeros((2, len(choices)), np.int64)
+    for number, (low, lengths, ends) in reversed(list(enumerate(choices))):
+        finish = ends[min(position - low, len(ends) - 1)]
+        end[number] = low + finish
+        position = start[number] = end[number] - lengths[finish]
+    return start, end
