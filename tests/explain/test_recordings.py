@@ -111,3 +111,9 @@ def test_usage_and_counters_reach_modules_phases_and_the_tree():
         data["tree"]["counters"]["coverage"] == data["counters"]["coverage"] == pytest.approx(0.28, abs=0.01)
     )
     assert data["tree"]["usage"] == pytest.approx(data["usage"]["overall"])
+
+
+def test_llama_leaves_its_rms_norm_unfused():
+    findings = ww.load(corpus("recordings/llama/trace.json.xz")).findings
+    top = findings[findings.kind == "unfused_elementwise"].iloc[0]
+    assert (top.module_class, top.place_count) == ("LlamaRMSNorm", 65)

@@ -93,7 +93,8 @@ class Places:
 
     def where(self, node: int) -> str:
         """The path to a node, without library frames, steps and the `forward` that every module has."""
-        tree, labels = self._tree, []
+        tree = self._tree
+        labels: list[str] = []
         for step in tree.path(node):
             hidden = self.library[step] or tree.kind[step] in (Kind.STEP, Kind.RUNTIME, Kind.SPAWN)
             # A built-in or a runtime call at the end, such as `sleep`, is the very thing to point at.

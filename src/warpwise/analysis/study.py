@@ -176,8 +176,8 @@ def _operator_details(analysis: Analysis, hardware: _Hardware) -> dict[str, Row]
 def _tree(scene: Scene, hardware: _Hardware) -> Row:
     tree = scene.analysis.tree
     nodes = tree.to_dicts()
-    for node, library in zip(nodes, scene.places.library.tolist(), strict=True):
-        node["library"] = library
+    for row, library in zip(nodes, scene.places.library.tolist(), strict=True):
+        row["library"] = library
     for key, source in hardware.sources.items():
         for node in np.flatnonzero(tree.device_ns).tolist():
             if figures := source.figures(hardware.node_sums[key][node]):

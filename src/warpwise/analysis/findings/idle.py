@@ -142,9 +142,9 @@ class _Idle:
             main = members[costs[members].argmax()]
             node, before, after = int(nodes[main]), int(gaps.before[main]), int(gaps.after[main])
             host = stalls.doing(scene, node) if known[main] else stalls.between(scene, before, after)
-            longest = f"{', at the longest' * (len(members) > 1)} for {duration(costs[main] / 1e3)}"
+            longest = f"{'up to ' * (len(members) > 1)}{duration(costs[main] / 1e3)}"
             return Words(
-                f"The device ran out of work {times(len(members))}{longest} while the host was {host}.",
+                f"The device ran out of work {times(len(members))}, for {longest}, while the host was {host}.",
                 stalls.stall_advice(scene, node if known[main] else None, bool(scene.on_gpu[after])),
             )
 

@@ -30,6 +30,11 @@ _CAUSES = [
             "The allocator is going to the driver. Drop calls of empty_cache(), reuse buffers, and keep "
             "shapes the same from step to step.",
         ),
+        (
+            r"torch/_dynamo/|torch/_inductor/",
+            "Compiled code checks its guards on the host at every call. Compile larger regions, and do not "
+            "synchronize at each step, so that this overlaps the work of the step before.",
+        ),
         (r"\bsleep>?$", "Remove the sleep, or launch the next work before it."),
         (
             r"Optimizer\.step#",

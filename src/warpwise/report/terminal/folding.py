@@ -13,7 +13,7 @@ from warpwise.readers.trace.model import MODULE_PREFIX
 Node = dict[str, Any]
 
 SMALLEST_SHARE = 0.005
-# Kernels have a table of their own, and the one operator of a module only repeats it.
+# An operator's kernels, and a module's one operator, mostly repeat the row above.
 LESSER_INTEREST = 0.1
 # A call is a wrapper when one callee has this much of its time. Long runs of wrappers are shortened.
 WRAPPED_SHARE = 0.97
@@ -86,8 +86,10 @@ class Folding:
         row = root
         for _ in range(most):
             for child in self._unwrapped(row):
-                repeats = child.kind == "operator" and row.kind == "module" and self._wraps(row, child)
-                interest = self._share(child) * (LESSER_INTEREST if child.kind == "kernel" or repeats else 1)
+                repeats = (row.kind, child.kind) == ("operator", "kernel") or (
+                    (row.kind, child.kind) == ("module", "operator") and self._wraps(row, child)
+                )
+                interest = self._share(child) * (LESSER_INTEREST if repeats else 1)
                 if interest >= SMALLEST_SHARE:
                     heapq.heappush(waiting, (-interest, next(order), row, child))
             if not waiting:
