@@ -85,7 +85,7 @@ def test_made_up_logs_with_jitter(tmp_path, seed):
 
 @pytest.mark.parametrize("metric", ["sm_active", "tensor_active", "dram_active", "fp32_active"])
 def test_each_real_metric_replayed_with_jitter(tmp_path, metric):
-    """The same-run log's first step, stretched and spaced at random, must give what the same-run log gives."""
+    """One step of the same-run log, stretched and spaced at random, must give what that log gives."""
     rng, analysis, real = np.random.default_rng(1), analysed(PLANTED), read_usage_log(PLANTED / "usage.csv")
     one_step = real.values[real.end <= analysis.steps[0].end, real.metrics.index(metric)]
     parts = []

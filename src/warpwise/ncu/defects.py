@@ -16,7 +16,6 @@ from warpwise.ncu.signature import is_library_kernel
 from warpwise.ncu.source import SourceLine, costliest_line
 
 WARP = 32
-NEAR_LIMIT_PERCENT = 80
 LEAST_EXCESS = 0.25  # of the traffic, the threads or the SMs
 LEAST_WASTE = 0.10  # of the kernel's time
 TINY_KERNEL_NS = 5_000
@@ -144,7 +143,7 @@ def _divergence(action: IAction) -> _Measure | None:
 
 def _small_grid(action: IAction) -> _Measure | None:
     busiest = _busiest_percent(action)
-    if busiest >= NEAR_LIMIT_PERCENT:
+    if 1 - busiest / 100 < LEAST_EXCESS:  # near a limit, more blocks would gain little
         return _Measure(0.0)
     blocks = reading(action, "launch__grid_size")
     if not blocks:

@@ -38,7 +38,9 @@ class CallIndex:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, spans = analysis, analysis.spans
-        self._launches = _launches(analysis)
+        thread, time, self._launched = _launches(analysis)
+        self._first_launch = search(thread, time, spans.thread, spans.start)
+        self._launch_after = search(thread, time, spans.thread, spans.end)
         self._reach = _reach_keys(analysis)
         used = np.flatnonzero(np.bincount(spans.name, minlength=1)).tolist()
         self._names = {number: analysis.names[number] for number in used}
@@ -95,12 +97,9 @@ class CallIndex:
         return rows[reach > np.r_[-1, np.maximum.accumulate(reach)[:-1]]] if len(rows) else rows
 
     def _calls(self, rows: Ints) -> Calls:
-        rows, spans, launches = self._outermost(rows), self._analysis.spans, self._launches
-        thread, start, end = spans.thread[rows], spans.start[rows], spans.end[rows]
-        call, launch = expand(
-            *(search(launches.thread, launches.time, thread, time) for time in (start, end))
-        )
-        return Calls(start, end, call, launches.work[launch])
+        rows, spans = self._outermost(rows), self._analysis.spans
+        call, launch = expand(self._first_launch[rows], self._launch_after[rows])
+        return Calls(spans.start[rows], spans.end[rows], call, self._launched[launch])
 
     def _phase_calls(self, phase: Phase) -> Calls:
         """A phase's work may be launched from another thread than the call's, as autograd's is."""

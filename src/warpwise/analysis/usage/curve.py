@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from warpwise.analysis.intervals import union
 from warpwise.readers.trace.model import Ints
 from warpwise.readers.usage.log import Floats, UsageLog
 
@@ -12,9 +13,10 @@ class Curve:
         self._origin = int(start[0]) if len(start) else 0  # times since 1970 do not fit a float
         known = ~np.isnan(values)
         start, end = start[known] - self._origin, end[known] - self._origin
-        self._knots = np.r_[0.0, np.column_stack([start, end]).ravel()]
-        self._area = self._running(values[known] * (end - start))
-        self._time = self._running((end - start).astype(np.float64))
+        self._area = self._running(start, end, values[known] * (end - start))
+        # Most logs have no holes, and then covered time takes next to no searching.
+        start, end = union(start, end)
+        self._time = self._running(start, end, end - start)
 
     @classmethod
     def of(cls, log: UsageLog, column: int) -> "Curve":
@@ -33,11 +35,12 @@ class Curve:
         covered = self.covered(start, end)
         return self.integral(start, end) / np.where(covered > 0, covered, np.nan)
 
-    def _between(self, running: Floats, start: Ints, end: Ints) -> Floats:
-        before, after = (np.interp(times - self._origin, self._knots, running) for times in (start, end))
+    def _between(self, running: tuple[Floats, Floats], start: Ints, end: Ints) -> Floats:
+        before, after = (np.interp(times - self._origin, *running) for times in (start, end))
         return np.maximum(after - before, 0)
 
     @staticmethod
-    def _running(amounts: Floats) -> Floats:
-        """The total so far at each knot."""
-        return np.repeat(np.r_[0.0, np.cumsum(amounts)], 2)[:-1]
+    def _running(start: Ints, end: Ints, amounts: Floats | Ints) -> tuple[Floats, Floats]:
+        """Each start and end in turn, and the total so far there."""
+        knots = np.r_[0.0, np.column_stack([start, end]).ravel()]
+        return knots, np.repeat(np.r_[0.0, np.cumsum(amounts)], 2)[:-1]

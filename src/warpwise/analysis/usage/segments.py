@@ -22,7 +22,7 @@ _KERNEL_SPREAD, _GAP_SPREAD = 0.05, 0.4  # how much each varies between runs
 
 @dataclass(frozen=True)
 class Template:
-    """What a step looks like in a log. There is a row for each segment, and lengths are in the log's cells."""
+    """A step as a log would show it: a row for each segment, with lengths in the log's cells."""
 
     lengths: Floats
     by_kernel: Floats  # a column for each kernel name: how long it runs in each segment

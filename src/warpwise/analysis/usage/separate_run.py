@@ -147,8 +147,8 @@ def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) ->
         )
     if not template.is_mostly_solid:
         warnings.append(
-            f"{log.source} is aligned only roughly: the step is mostly short kernels among gaps, which differ "
-            "from run to run. A log of the same run, as `warpwise profile` takes, is exact"
+            f"{log.source} is aligned only roughly: the step is mostly short kernels among gaps, which "
+            "differ from run to run. A log of the same run, as `warpwise profile` takes, is exact"
         )
     return replace(
         placing, start=placing.start[good], end=placing.end[good], usage=placing.usage[good]

@@ -33,7 +33,7 @@ def _fit_by_segment(search: StepSearch, template: Template) -> Placing | None:
 
 
 def _without_false_tails(placing: Placing) -> Floats:
-    """The rates; but a tail that only repeats what follows it has landed there, and takes its kernel's rate."""
+    """The rates; but a tail that only repeats what follows has landed there, and takes its kernel's."""
     rates = placing.rates
     following = np.vstack([rates[1:], np.zeros_like(rates[:1])])
     for tail in np.flatnonzero(placing.template.is_tail):

@@ -1,8 +1,8 @@
 """Finds each step in the log of a separate run, and each of the traced step's segments within it.
 
-The model: a segment's work has a steady rate of usage, and idle time has none. Kernels take much the same time
-in any run, while gaps and copies may shrink or grow, and the host may stall anywhere. Dynamic programming finds
-the placing that explains most of the log.
+The model: a segment's work has a steady rate of usage, and idle time has none. Kernels take much the same
+time in any run, while gaps and copies may shrink or grow, and the host may stall anywhere. Dynamic
+programming finds the placing that explains most of the log.
 
 All lengths here are in cells, the equal parts into which the log was resampled.
 """
