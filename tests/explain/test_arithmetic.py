@@ -45,6 +45,7 @@ def test_bytes_follow_broadcasting_and_types():
     assert bytes_moved("aten::mul", inputs([[10, 20], [20]], ["c10::BFloat16", "float"])) == 400 + 80 + 800
     assert bytes_moved("aten::copy_", inputs([[10], [10], []], ["c10::Half", "float", "Scalar"])) == 60
     assert bytes_moved("aten::gt", inputs([[10], []], ["double", "Scalar"])) == 90
+    assert bytes_moved("warpwise::vector_add", inputs([[10]] * 3, ["float32"] * 3)) == 120
     assert bytes_moved("aten::nonzero", inputs([[10]])) is None
 
 

@@ -185,3 +185,15 @@ def test_real_tasks_on_threads(work, found, tmp_path, monkeypatch):
     report = ww.load(run.path).to_dict()
     kinds = [finding["kind"] for finding in report["findings"]]
     assert kinds == ["serial_python"] * (found and report["settings"]["cores"] > 1)
+
+
+def test_compiling_is_a_note_and_not_the_fault_of_the_function_that_waits_for_it():
+    trace = TraceBuilder(warpwise={"format": 1})
+    trace.frame("main", 0, 9000)
+    trace.kernel("first", 10, 20, 100)
+    trace.annotation("warpwise: compile", 200, 8000)
+    trace.kernel("second", 8500, 8510, 100)
+    report = report_of(trace)
+    assert report["findings"] == []
+    assert report["notes"] == ["First calls spent 8.00 ms compiling or loading kernels."]
+    assert report["functions"][0]["self_host_us"] == 1000

@@ -75,7 +75,7 @@ def bytes_moved(operator: str, inputs: Inputs) -> float | None:
     """What one call of an elementwise operator or a reduction must at least read and write."""
     name, operands = _bare(operator), tensors(inputs)
     try:
-        if name in ("copy_", "fill_", "zero_", "upload", "download") or name in _REDUCTIONS:
+        if name in _TOUCH_THEIR_INPUTS or operator == "warpwise::softmax" or name in _REDUCTIONS:
             return float(sum(operand.nbytes for operand in operands)) or None
         if name.removesuffix("_") not in _ELEMENTWISE | _PREDICATES or not operands:
             return None
@@ -190,6 +190,13 @@ _ELEMENTWISE = {
     *("log1p", "log2", "sin", "cos", "erf", "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "silu", "elu"),
     *("hardtanh", "hardswish", "softplus", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", "where"),
     *("masked_fill", "lerp", "addcmul", "addcdiv", "threshold_backward", "gelu_backward", "silu_backward"),
-    *("tanh_backward", "sigmoid_backward", "_softmax", "_log_softmax", "vector_add", "softmax"),
+    *(
+        "tanh_backward",
+        "sigmoid_backward",
+        "_softmax",
+        "_log_softmax",
+    ),
 }
+# These write into one of their recorded inputs, as do all operations of our own.
+_TOUCH_THEIR_INPUTS = {"copy_", "fill_", "zero_", "upload", "download", "vector_add"}
 _REDUCTIONS = {"sum", "mean", "amax", "amin", "argmax", "dot", "reduce_sum", "dot_product"}

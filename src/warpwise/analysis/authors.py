@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from warpwise.analysis.core import Analysis
+from warpwise.analysis.grouping import matching
 from warpwise.analysis.names import module_class
 from warpwise.analysis.places import ROOT, Places
 from warpwise.analysis.shapes import shape_text
 from warpwise.readers.trace.matching import lookup
-from warpwise.readers.trace.model import Ints, Kind
+from warpwise.readers.trace.model import Ints, Kind, Mask
 
 Row = dict[str, Any]
 # Gives the `usage` and `counters` of some rows of the work table.
@@ -90,7 +91,7 @@ def _merged(parts: list[Ints], size: int) -> Ints:
     return np.flatnonzero(present)
 
 
-def _own_host_ns(analysis: Analysis, counted: Any, nearest: Ints) -> Ints:
+def _own_host_ns(analysis: Analysis, counted: Mask, nearest: Ints) -> Ints:
     """The host time of each node, less that of the nearest counted nodes below it."""
     tree = analysis.tree
     inner = np.bincount(nearest[tree.parent[counted]], tree.host_ns[counted], len(counted))
@@ -101,8 +102,9 @@ def function_rows(analysis: Analysis, places: Places) -> list[Row]:
     """The author's functions by their own host time, which includes the libraries that they call."""
     tree = analysis.tree
     own_frame = (tree.kind == Kind.FRAME) & ~places.library
-    # Tasks and operators have rows of their own, and a function only waits for them.
+    # Tasks, operators and our compiler have rows of their own, and a function only waits for them.
     counted = own_frame | (tree.kind == Kind.TASK) | (tree.kind == Kind.OPERATOR)
+    counted |= matching(tree.names, np.where(tree.kind == Kind.ANNOTATION, tree.name, -1), "^warpwise: ")
     own = _own_host_ns(analysis, counted, places.nearest(counted))
     nodes = np.flatnonzero(own_frame)
     names, name_of = np.unique(tree.name[nodes], return_inverse=True)
@@ -129,7 +131,7 @@ def function_rows(analysis: Analysis, places: Places) -> list[Row]:
     return sorted(rows, key=lambda row: -row["self_host_us"])
 
 
-def _recursive(analysis: Analysis, places: Places, nodes: Ints) -> Any:
+def _recursive(analysis: Analysis, places: Places, nodes: Ints) -> Mask:
     """Whether each frame is within another call of its own function."""
     tree = analysis.tree
     found, above = np.zeros(len(nodes), bool), nodes

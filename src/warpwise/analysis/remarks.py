@@ -5,9 +5,11 @@ import numpy as np
 from warpwise.analysis.findings.finding import Finding
 from warpwise.analysis.findings.scene import Scene
 from warpwise.analysis.grouping import matching
-from warpwise.analysis.names import percent
+from warpwise.analysis.intervals import union
+from warpwise.analysis.names import duration, percent
 from warpwise.analysis.places import ROOT
 from warpwise.readers.trace.matching import lookup
+from warpwise.readers.trace.model import Kind
 
 NOTICEABLE_SHARE = 0.05
 _COMPILED = r"^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
@@ -41,6 +43,10 @@ def notes(scene: Scene, findings: list[Finding]) -> list[str]:
     trace = scene.analysis.trace
     recorded = trace.own.get("notes")
     made = [note for note in recorded if isinstance(note, str)] if isinstance(recorded, list) else []
+    compiles = scene.analysis.spans_where(lambda name: name == "warpwise: compile", Kind.ANNOTATION)
+    compiling = union(trace.spans.start[compiles], trace.spans.end[compiles]).length
+    if compiling >= NOTICEABLE_SHARE * scene.total_ns:
+        made.append(f"First calls spent {duration(compiling / 1e3)} compiling or loading kernels.")
     if any(finding.upper_bound for finding in findings):
         made.append("Profiling slows the host, so the costs of idle time are upper bounds.")
     if not trace.own and not trace.has_frames:

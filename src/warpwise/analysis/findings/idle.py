@@ -23,7 +23,7 @@ LONG_GAP_NS = (100_000, 500_000)
 # Fewer short gaps than this are chance, and no sign that launching is the limit.
 FEWEST_LAUNCHES = 10
 
-_PROFILER = re.compile(r"torch/profiler/profiler\.py|^warpwise: .* profiler$")
+_NOT_THE_PROGRAM = re.compile(r"torch/profiler/profiler\.py|^warpwise: ")
 
 
 def idle_findings(scene: Scene) -> Iterator[Finding]:
@@ -66,17 +66,18 @@ class _Idle:
         filled = np.where(self.blocker >= 0, filled_ns(self.analysis, gaps, self.blocker), length)
         stall = np.where(waited, np.clip(free, 0, filled), length) * self.long
         sync = (length - stall) * waited
-        return sync, np.maximum(stall - self._excused_ns(), 0), length - stall - sync
+        excused = self._excused_ns()
+        return sync, np.where(2 * excused < stall, stall - excused, 0), length - stall - sync
 
     def _excused_ns(self) -> Ints:
-        """Time in the profiler's own calls; and on the CPU back end, time in which tasks had the cores."""
+        """Time in the profiler or our compiler; and on the CPU back end, time in which tasks had the cores."""
         analysis, gaps = self.analysis, self.gaps
 
         def overlap(rows: Ints) -> Ints:
             return union(analysis.spans.start[rows], analysis.spans.end[rows]).overlap(gaps.start, gaps.end)
 
         profiler = analysis.spans_where(
-            lambda name: bool(_PROFILER.search(name)), Kind.FRAME, Kind.ANNOTATION
+            lambda name: bool(_NOT_THE_PROGRAM.search(name)), Kind.FRAME, Kind.ANNOTATION
         )
         in_tasks = overlap(analysis.spans_where(None, Kind.TASK)) * ~self.scene.on_gpu[gaps.after]
         return overlap(profiler[analysis.device_ns(profiler) == 0]) + in_tasks
@@ -143,8 +144,9 @@ class _Idle:
             node, before, after = int(nodes[main]), int(gaps.before[main]), int(gaps.after[main])
             host = stalls.doing(scene, node) if known[main] else stalls.between(scene, before, after)
             longest = f"{'up to ' * (len(members) > 1)}{duration(costs[main] / 1e3)}"
+            often = times(len(members))
             return Words(
-                f"The device ran out of work {times(len(members))}, for {longest}, while the host was {host}.",
+                f"The device ran out of work {often}, for {longest}, while the host was {host}.",
                 stalls.stall_advice(scene, node if known[main] else None, bool(scene.on_gpu[after])),
             )
 

@@ -12,10 +12,6 @@ _CAUSES = [
     (re.compile(pattern), advice)
     for pattern, advice in (
         (
-            r"warpwise: compile",
-            "Nothing, unless it recurs: a kernel is compiled at its first call, and cached for the next run.",
-        ),
-        (
             r"(?i:data_?load)|utils/data/",
             "The device waits for data. Give the DataLoader more num_workers, with persistent_workers=True, "
             "or do the preprocessing ahead of time.",
