@@ -70,7 +70,7 @@ class _Idle:
         return sync, np.where(2 * excused < stall, stall - excused, 0), length - stall - sync
 
     def _excused_ns(self) -> Ints:
-        """Time in the profiler or our compiler; and on the CPU back end, time in which tasks had the cores."""
+        """Time in the profiler or our compiler; on the CPU back end, also time when tasks had the cores."""
         analysis, gaps = self.analysis, self.gaps
 
         def overlap(rows: Ints) -> Ints:

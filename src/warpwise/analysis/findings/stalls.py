@@ -31,6 +31,11 @@ _CAUSES = [
             "Compiled code checks its guards on the host at every call. Compile larger regions, and do not "
             "synchronize at each step, so that this overlaps the work of the step before.",
         ),
+        (
+            r"(?m)(^|/)(numpy|scipy|pandas)/",
+            "Give this library call less to do (smaller arrays, float32), call it less often, or run it "
+            "beside other work with ww.spawn.",
+        ),
         (r"\bsleep>?$", "Remove the sleep, or launch the next work before it."),
         (
             r"Optimizer\.step#",
