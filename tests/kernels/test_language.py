@@ -116,6 +116,8 @@ def test_every_intrinsic_compiles_with_nvrtc(dtype):
         (lambda x: x - math.floor(x), "float32", "float32", "float32"),
         (lambda x: x if x > 0 else 0, "float16", "float16", "float16"),
         (lambda x: int(x), "float32", "int64", "int32"),
+        (lambda x: sum((x, x)) + np.finfo(np.float32).eps, "float32", "float32", "float32"),
+        (lambda x: x & np.iinfo(np.int8).max, "int16", "int16", "int16"),
         (lambda x: x > 1, "float32", "bool", "bool"),
         (lambda x: x**-1, "int32", "float64", "float32"),
     ],
@@ -139,6 +141,18 @@ def test_a_variable_has_the_join_of_the_assignments_that_meet():
     a, out = np.float32([0.1, 2.2, 0.3, 9]), np.zeros(2)
     ww.gpu_kernel(kernel)[1, 1](a, out)
     assert out.tolist() == [0, a[0] + a[1] + a[2]]
+
+
+def test_a_hash_in_all_64_bits():
+    def fnv(text, out):
+        state = 0xCBF29CE484222325
+        for letter in text:
+            state = ((state ^ np.uint64(letter)) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
+        out[0] = state
+
+    out = np.zeros(1, np.uint64)
+    ww.gpu_kernel(fnv)[1, 1](np.frombuffer(b"foobar", np.uint8), out)
+    assert out[0] == 0x85944171F73967E8
 
 
 def test_float16_rounds_after_each_operation_and_booleans_are_stored():

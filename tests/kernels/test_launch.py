@@ -129,6 +129,13 @@ def test_a_notebook_cell():
     assert "7.0" in ww.gpu_kernel(namespace["kernel"]).source("cuda")
 
 
+def test_a_kernel_on_the_command_line():
+    done = run_python(
+        "-c", "import warpwise as ww\nprint(ww.gpu_kernel(lambda: None).source('cuda'))", "unused"
+    )
+    assert "__global__ void lambda_kernel()" in done.stdout, done.stderr
+
+
 def test_an_edited_file_is_never_mistaken_for_the_loaded_function(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -140,6 +147,10 @@ def test_an_edited_file_is_never_mistaken_for_the_loaded_function(tmp_path, monk
         ww.gpu_kernel(module.kernel).source("cuda")
     path.write_text("def kernel(out):\n    out[0] = 333.5\n")
     assert "333.5" in ww.gpu_kernel(importlib.reload(module).kernel).source("cuda")
+    path.write_text("def kernel(out):\n    out[0] = -out[0]\n")
+    negated = ww.gpu_kernel(importlib.reload(module).kernel).source("cuda")
+    path.write_text("def kernel(out):\n    out[0] = +out[0]\n")  # of the same size, in the same second
+    assert ww.gpu_kernel(importlib.reload(module).kernel).source("cuda") != negated
     del sys.modules["edited_kernels"]
 
 

@@ -336,5 +336,11 @@ def within_range(loop: For) -> Expr:
     rising, falling = (Op(name, (loop.counter, loop.stop), BOOL) for name in ("lt", "gt"))
     if isinstance(loop.step, Const):
         return rising if loop.step.value > 0 else falling
+    if all(_is_launch_size(part) for part in parts(loop.step)):
+        return rising
     up, down = (Op(name, (loop.step, Const(0, loop.step.dtype)), BOOL) for name in ("gt", "lt"))
     return Op("select", (up, rising, conjunction(down, falling)), BOOL)
+
+
+def _is_launch_size(part: Expr) -> bool:
+    return isinstance(part, Op | Position) and part.name in ("mul", "block_dim", "grid_dim")

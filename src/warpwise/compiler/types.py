@@ -59,6 +59,8 @@ class Numbers:
 
     def join(self, first: ScalarType, second: ScalarType) -> ScalarType:
         """The type in which two numbers meet."""
+        if first.weak and second.weak and {first.dtype.kind, second.dtype.kind} == {"i", "u"}:
+            return first if first.dtype.kind == "u" else second  # a Python integer that needs the top bit
         if first.weak == second.weak:
             joined = np.promote_types(first.dtype, second.dtype)
             widest = self.widest(joined.kind)

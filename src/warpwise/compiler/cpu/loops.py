@@ -52,7 +52,7 @@ class ThreadLoop:
         fresh: Callable[[str], ir.Var],
         lasting: set[ir.Var],
         around: Callable[[ir.Body], ir.Body],
-        strides: set[frozenset[ir.Expr]],
+        strides: set[frozenset[ir.Var]],
     ) -> None:
         self._counter = counter
         self._fresh = fresh

@@ -78,12 +78,11 @@ def convert(context: Any, value: Any, to: Any) -> Any:
     """A float as an integer. Out of range it is some integer, where LLVM's own would be undefined."""
 
     def emit(target: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        result = target.get_value_type(to.instance_type)
-        name = f"llvm.fpto{'s' if to.instance_type.signed else 'u'}i.sat.i{result.width}.f{value.bitwidth}"
-        function = cgutils.get_or_insert_function(
-            builder.module, llvm.FunctionType(result, [operands[0].type]), name
-        )
-        return builder.call(function, operands[:1])
+        cast = builder.fptosi if to.instance_type.signed else builder.fptoui
+        whole = cast(operands[0], target.get_value_type(to.instance_type))
+        frozen = llvm.Instruction(builder.block, whole.type, "freeze", [whole])
+        builder._insert(frozen)  # llvmlite's builder has no method for this instruction
+        return frozen
 
     return to.instance_type(value, to), emit
 

@@ -183,7 +183,7 @@ def _product(builder: Builder, base: Scalar, times: int) -> Scalar:
 
 
 def _complex(builder: Builder, name: str, operands: list[Scalar]) -> Scalar:
-    if name == "power" and (times := known(operands[1])) in range(1, _LONGEST_PRODUCT + 1):
+    if name == "power" and (times := known(operands[1]) or 0) in range(1, _LONGEST_PRODUCT + 1):
         return _product(builder, operands[0], int(times))
     function = getattr(library, f"complex_{name}", None)
     if function is None:

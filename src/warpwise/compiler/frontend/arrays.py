@@ -105,13 +105,13 @@ def subscript(builder: Builder, view: View, index: Value) -> View:
 
 
 def _indices(view: View, index: Value) -> list[Value]:
-    items = list(index) if isinstance(index, tuple) else [index]
+    items: list[Value] = list(index) if isinstance(index, tuple) else [index]
     dots = next((n for n, item in enumerate(items) if isinstance(item, Static) and item.value is ...), None)
     if dots is not None:
         items[dots : dots + 1] = [_WHOLE] * (len(view.shape) - len(items) + 1)
     if len(items) > len(view.shape):
         raise Unsupported(f"{describe(view)} cannot take {len(items)} indices")
-    return items + [_WHOLE] * (len(view.shape) - len(items))
+    return [*items, *[_WHOLE] * (len(view.shape) - len(items))]
 
 
 def _slice(builder: Builder, given: Slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
@@ -208,7 +208,8 @@ def item_of(builder: Builder, items: tuple[Value, ...], index: Value) -> Value:
         ends = (index.start, index.stop, index.step)
         if known(index.step) == 0 or not all(is_none(end) or isinstance(known(end), int) for end in ends):
             raise Unsupported("a tuple can be sliced only by integers that are known at compile time")
-        return items[slice(*map(known, ends))]
+        start, stop, step = map(known, ends)
+        return items[slice(start, stop, step)]
     position = builder.atom(builder.integer(index, "an index"))
     if not items or (isinstance(position, ir.Const) and not -len(items) <= position.value < len(items)):
         raise Unsupported(f"this index is out of range for {describe(items)}")

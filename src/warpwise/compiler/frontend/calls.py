@@ -83,6 +83,22 @@ def _extreme(name: str) -> Handler:
     return handler
 
 
+def _sum(builder: Builder, items: Value) -> Value:
+    if not isinstance(items, tuple):
+        raise Unsupported(f"sum takes a tuple, not {describe(items)}: write a loop")
+    total: Value = builder.literal(0)
+    return functools.reduce(lambda total, item: apply(builder, "add", total, item), items, total)
+
+
+def _type_limits(describe_type: Callable[[DType], Any], kinds: str) -> Handler:
+    def handler(builder: Builder, dtype: Value) -> Value:
+        if (element := _element_type(builder, dtype)).kind not in kinds:
+            raise Unsupported(f"np.{describe_type.__name__} does not take {element}")
+        return Static(describe_type(element))
+
+    return handler
+
+
 def _round(builder: Builder, number: Value, ndigits: Value | None = None) -> Value:
     if ndigits is None:
         return _intrinsic(INTRINSICS["rint"], "round")(builder, number)
@@ -243,6 +259,9 @@ _FUNCTIONS: dict[Any, Handler] = {
     min: _extreme("smaller"),
     max: _extreme("larger"),
     round: _round,
+    sum: _sum,
+    np.finfo: _type_limits(np.finfo, "f"),
+    np.iinfo: _type_limits(np.iinfo, "iu"),
     resolve("math.log"): _log,
     cmath.exp: lambda builder, z: apply(builder, "exp", _complex(builder, z)),
     np.where: _where,

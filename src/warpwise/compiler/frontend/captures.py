@@ -95,7 +95,7 @@ def fingerprint(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(fingerprint(item) for item in value[: _LONGEST_TUPLE + 1])
     if isinstance(value, int | float | complex | str):
-        return type(value), repr(value)
+        return repr(value)
     if isinstance(value, MethodType):  # a new object on every read
         return id(value.__self__), id(value.__func__)
     return id(value)
@@ -107,7 +107,7 @@ def value_of(builder: Builder, held: Any, label: str) -> Value:
     if isinstance(held, np.ndarray) and held.ndim == 0:
         held = held[()]
     if isinstance(held, np.generic) and held.dtype in SUPPORTED:
-        parts = [Number(ir.Const(part.item(), part_of(held.dtype))) for part in (held.real, held.imag)]  # type: ignore[attr-defined]
+        parts = [Number(ir.Const(part.item(), part_of(held.dtype))) for part in (held.real, held.imag)]
         return Complex(*parts) if held.dtype.kind == "c" else parts[0]
     if isinstance(held, bool | int | float | complex):
         return builder.literal(held)

@@ -5,6 +5,7 @@ import dis
 import functools
 import hashlib
 import linecache
+import os
 import sys
 import textwrap
 import warnings
@@ -40,24 +41,26 @@ def source_of(function: FunctionType) -> Source:
 def _source_of(code: CodeType, file: str, module: str | None) -> Source:
     """Code objects of two files can be equal, so the file is part of the key."""
     lines = _read(file, module)
-    if not lines:
-        raise NeverSupported(
-            f"Python has no source for {code.co_name}, which was defined in {file}: put it in a file or a "
-            "notebook cell, or pass its text, as in gpu_kernel(text) or PortableKernelSource(name, text)"
-        )
     node = _find(code, lines)
-    if node is None:  # the file may have been edited and reloaded since Python last read it for us
-        linecache.checkcache(file)
+    if node is None and os.path.isfile(file):  # it may have been edited and reloaded since it was last read
+        linecache.cache.pop(file, None)
         lines = _read(file, module)
         node = _find(code, lines)
-    if node is None:
+    if node is not None:
+        return Source(node, file, lines)
+    if lines and not file.startswith("<"):
         raise NeverSupported(
             f"{file} does not hold {code.co_name} as Python loaded it: if the file has changed, reload it"
         )
-    return Source(node, file, lines)
+    raise NeverSupported(
+        f"Python has no source for {code.co_name}, which was defined in {file}: put it in a file or a "
+        "notebook cell, or pass its text, as in gpu_kernel(text) or PortableKernelSource(name, text)"
+    )
 
 
 def _read(file: str, module: str | None) -> tuple[str, ...]:
+    if file == "<string>" and sys.argv[:1] == ["-c"] and len(sys.argv) < len(sys.orig_argv):
+        return tuple(sys.orig_argv[-len(sys.argv)].splitlines(keepends=True))
     loaded = sys.modules.get(module or "")
     return tuple(linecache.getlines(file, vars(loaded) if getattr(loaded, "__file__", "") == file else None))
 
@@ -93,7 +96,7 @@ def _find(code: CodeType, lines: tuple[str, ...]) -> Definition | None:
 
 def _is_definition_of(code: CodeType, node: Definition) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first = min(part.lineno for part in (node, *node.decorator_list))
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
         return node.name == code.co_name and first == code.co_firstlineno
     start = (node.body.lineno, node.body.col_offset)
     end = _end(node.body)
@@ -112,12 +115,15 @@ def _end(node: ast.expr) -> tuple[int, int]:
     return node.end_lineno or 0, node.end_col_offset or 0
 
 
-def _gist(code: CodeType) -> list[object]:
+def _gist(code: CodeType) -> list[str]:
     """What an edit would change, and what the way of compiling (a module, a notebook cell) would not."""
-    numbers = [repr(value) for value in code.co_consts if isinstance(value, int | float | complex)]
-    telling = ("BINARY_OP", "COMPARE_OP", "LOAD_SMALL_INT")
-    operations = [step.argval for step in dis.get_instructions(code) if step.opname in telling]
-    return [code.co_names, code.co_varnames, numbers, operations]
+    gist = []
+    for step in dis.get_instructions(code):
+        if step.opname.startswith(("UNARY", "POP_JUMP", "BINARY_SUBSCR", "STORE_SUBSCR", "RETURN")):
+            gist.append(step.opname)
+        elif step.opname.startswith(("LOAD", "STORE", "BINARY_OP", "COMPARE_OP")):
+            gist.append("" if isinstance(step.argval, CodeType | frozenset) else repr(step.argval))
+    return gist
 
 
 def run_text(text: str, namespace: dict[str, Any]) -> None:

@@ -33,7 +33,7 @@ class _Resolver:
 
     def block(self, body: ir.Body, bounds: _Bounds, single: set[ir.Var]) -> ir.Body:
         bounds = dict(bounds)
-        result = []
+        result: list[ir.Statement] = []
         for statement in body:
             self._note(statement, bounds, single)
             statement = ir.with_operands(statement, lambda each: _unwrapped(each, bounds))

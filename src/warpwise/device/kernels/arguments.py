@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -28,7 +28,7 @@ Signature = tuple[ScalarType | ArrayType, ...]
 _ALIASES = {"boolean": "bool", "float_": "float32", "int_": "int64"}  # Numba's names that NumPy lacks
 
 
-def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: list[Any]) -> Hashable:
+def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: list[Any]) -> Any:
     """Appends the operands and real numbers of an argument to `flat`, and returns a key for its type."""
     kind = type(value)
     if kind is float or kind is bool or (kind is int and value < 1 << 63):
@@ -41,7 +41,7 @@ def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: li
         flat.append(array := operand(value, label))
         return array.dtype, len(array.shape)
     if isinstance(value, np.generic) and value.dtype in SUPPORTED:
-        flat += [value.real, value.imag] if value.dtype.kind == "c" else [value]  # type: ignore[attr-defined]
+        flat += [value.real, value.imag] if value.dtype.kind == "c" else [value]
         return value.dtype.type
     if isinstance(value, int | float | complex):  # an enum, or an integer that needs all 64 bits
         if isinstance(value, int) and value >= 1 << 63:

@@ -22,7 +22,7 @@ class OutOfBounds(KernelError, IndexError):
     """What the checked mode raises."""
 
 
-def _address(array: NDArray[Any]) -> int:
+def _address(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the cost of `array.ctypes`
     except (TypeError, ValueError):  # read-only, or empty
