@@ -42,6 +42,7 @@ AROUND_THE_EVENTS = {
     "missing comma": (b'], "baseTime', b'] "baseTime'),
     "Windows path": (b'"baseTime', rb'"traceName": "C:\Users\x.json", "baseTime'),
     "log line first": (b'{"schemaVersion"', b'WARNING: profiling\n{"schemaVersion"'),
+    "log line last": (b"1790000000000000000}", b"1790000000000000000}\ndone\n"),
     "key of the events": (b"traceEvents", b"trac\0Events"),
     "bracket of the events": (b'"traceEvents": [', b'"traceEvents": '),
     "lost brace": (b"132}]", b"132]"),

@@ -72,6 +72,14 @@ def test_traces_of_one_rank_are_not_compared(tmp_path):
     assert "warpwise diff" in report["warnings"][0]
 
 
+def test_of_several_traces_of_each_rank_the_last_is_reported(tmp_path):
+    write_job(tmp_path, name="host_{}.1000.pt.trace.json")
+    report = study_of(write_job(tmp_path, loading=(10, 310, 10), name="host_{}.2000.pt.trace.json")).data
+    assert [rank["rank"] for rank in report["ranks"]] == [0, 1, 2]
+    assert stragglers(report)[0]["rank"] == 1
+    assert "several traces" in report["warnings"][0]
+
+
 def test_an_unreadable_rank_is_left_out_with_a_warning(tmp_path):
     write_job(tmp_path)
     (tmp_path / "rank-1.json").write_bytes(b"")

@@ -33,6 +33,7 @@ REFUSED = {
     "counters": (b"NVR\0....", "warpwise ncu"),
     "deep event": (CLEAN.replace(b'"bytes": 4', b'"x": ' + DEEP), "200 levels"),
     "deep damaged event": (CLEAN.replace(b'"bytes": 4', b'"y": N/A, "x": ' + DEEP), "200 levels"),
+    "depth for events": (b'{"traceEvents": ' + DEEP + b"}", "200 levels"),
     "deep header": (CLEAN.replace(b"132", DEEP), "200 levels"),
     "only depth": (DEEP, "not a Chrome trace"),
 }

@@ -21,8 +21,8 @@ from warpwise.readers.trace.model import Ints, Kind
 _SMALLEST_ACTIVITY = 0.002  # of a rank's time; smaller ones are not compared
 _MOST_OF = 0.6  # a callee that has this much of the largest excess is named in place of its caller
 _COMMUNICATION_ADVICE = (
-    "Mend any straggler first, since a collective includes the wait for it. Then overlap the rest with compute "
-    "(async_op=True, smaller DDP buckets), or send less (no_sync() with gradient accumulation, bfloat16)."
+    "Mend any straggler first, since a collective includes the wait for it. Then overlap the rest with "
+    "compute (async_op=True, smaller DDP buckets), or send less (no_sync() while accumulating, bfloat16)."
 )
 
 

@@ -47,12 +47,14 @@ def read_ranks(
 
     warnings = [f"A rank was left out: {problem}" for problem in problems]
     numbers = _rank_numbers(ranks)
+    numbered = sorted(dict(zip(numbers or range(len(ranks)), ranks, strict=True)).items())
     if numbers is None:
         warnings.append(
             "These traces do not each name a rank of their own, so they are numbered in order of file name "
             "and no straggler is sought. To compare two runs, use `warpwise diff`."
         )
-    numbered = sorted(zip(numbers or range(len(ranks)), ranks, strict=True), key=lambda pair: pair[0])
+    elif len(numbered) < len(ranks):
+        warnings.append("Some ranks have several traces. Of each rank, the last by file name is reported.")
     reports = [{"rank": number, "file": rank.file.name, **rank.report} for number, rank in numbered]
     return {
         "format": REPORT_FORMAT,
@@ -75,14 +77,16 @@ def _read_rank(
 
 
 def _rank_numbers(ranks: list[_Rank]) -> list[int] | None:
-    """As the traces state them, or else as the files are named; None if neither tells them apart."""
+    """As the traces state them or as the files are named, whichever tells more apart; None if neither can."""
     named = [rank_in_name(rank.file) for rank in ranks]
     stated = [name if rank.stated is None else rank.stated for rank, name in zip(ranks, named, strict=True)]
-    for candidates in (stated, named):
-        numbers = [number for number in candidates if number is not None]
-        if len(set(numbers)) == len(ranks):
-            return numbers
-    return None
+    known = [[number for number in numbers if number is not None] for numbers in (stated, named)]
+    best = max((numbers for numbers in known if len(numbers) == len(ranks)), key=_distinct, default=[])
+    return best if _distinct(best) >= min(len(ranks), 2) else None
+
+
+def _distinct(numbers: list[int]) -> int:
+    return len(set(numbers))
 
 
 def _warnings_of_ranks(reports: list[Report]) -> list[str]:

@@ -19,6 +19,7 @@ _MAX_TRIES = 32  # between two starts of events; more than that is noise, and is
 _SEPARATORS = re.compile(rb"[\s,]*+")
 _END_OF_LIST = re.compile(rb'\]\s*+(?:,\s*+"|\})')
 _AFTER_JUNK = re.compile(rb'[^:\s]\s*+(?=\{\s*+"[^"\\\n]{1,64}"\s*+:|\]\s*+(?:,\s*+"|\}?\s*+\Z))')
+_TOO_DEEP = re.compile(rb"(?:\[\s*+){%d}" % limits.MAX_NESTING)
 _STRICT = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
@@ -109,6 +110,8 @@ class _Scan:
         if text[start] == ord("]") and self._ends_list(start):
             self.ending.closed = True
             return self._leave(start + 1)
+        if _TOO_DEEP.match(text, start):
+            raise limits.too_deep()
         if text[start] != ord("{"):
             junk = _AFTER_JUNK.search(text, start, stop)
             return self._skip(junk.end() if junk else stop)

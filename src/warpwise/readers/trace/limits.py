@@ -18,8 +18,8 @@ def check_size(unpacked: float, packed: int) -> None:
         )
     if unpacked > ANY_RATIO_BYTES and unpacked > MAX_RATIO * packed > 0:
         raise FormatError(
-            f"it unpacks to over {ANY_RATIO_BYTES >> 30} GiB, past the limit of {MAX_RATIO} times its own size; "
-            "if it really is a trace, unpack it first"
+            f"it unpacks to over {ANY_RATIO_BYTES >> 30} GiB, past the limit of {MAX_RATIO} times its own "
+            "size; if it really is a trace, unpack it first"
         )
 
 

@@ -22,15 +22,15 @@ class Metadata(NamedTuple):
 def read_metadata(header: bytes, trailer: bytes | None) -> Metadata:
     """`header` ends where the events begin. `trailer` follows their list, and is None if that never ends."""
     header = header.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if header == b"[":
-        return Metadata({}, damaged=bool(trailer and trailer.strip()), cut_off=trailer is None)
+    if b'"' not in header:  # a bare list
+        return Metadata({}, damaged=header + (trailer or b"").strip() != b"[", cut_off=trailer is None)
     text = header + b"]" + (b"}" if trailer is None else trailer)
     try:
         metadata = Metadata(msgspec.json.decode(text, type=dict), cut_off=trailer is None)
     except RecursionError:
         raise limits.too_deep() from None
     except DECODE_ERRORS:
-        cut_off = trailer is None or not trailer.rstrip().endswith(b"}")
+        cut_off = trailer is None or trailer.count(b"}") <= trailer.count(b"{")
         metadata = Metadata(_salvage(text), damaged=not cut_off, cut_off=cut_off)
     metadata.keys.pop("traceEvents", None)
     _check_version(metadata.keys.get("warpwise"))
