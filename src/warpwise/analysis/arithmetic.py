@@ -190,12 +190,7 @@ _ELEMENTWISE = {
     *("log1p", "log2", "sin", "cos", "erf", "tanh", "sigmoid", "relu", "leaky_relu", "gelu", "silu", "elu"),
     *("hardtanh", "hardswish", "softplus", "clamp", "clamp_min", "clamp_max", "maximum", "minimum", "where"),
     *("masked_fill", "lerp", "addcmul", "addcdiv", "threshold_backward", "gelu_backward", "silu_backward"),
-    *(
-        "tanh_backward",
-        "sigmoid_backward",
-        "_softmax",
-        "_log_softmax",
-    ),
+    *("tanh_backward", "sigmoid_backward", "_softmax", "_log_softmax"),
 }
 # These write into one of their recorded inputs, as do all operations of our own.
 _TOUCH_THEIR_INPUTS = {"copy_", "fill_", "zero_", "upload", "download", "vector_add"}
