@@ -11,7 +11,7 @@ import pytest
 
 import warpwise as ww
 from tests.capture.runs import Trace, launch, profile_script, spin
-from tests.support import EXAMPLES, run_cli, run_python
+from tests.support import DATA, EXAMPLES, run_cli, run_python
 from warpwise.capture.run_folder import publish
 
 
@@ -52,6 +52,13 @@ def test_device_work_and_transfers_hang_under_the_functions_that_called_them(tmp
     assert not [node.name for _, node in paths(tree) if "warpwise/" in node.name or "numba" in node.name]
     assert Trace(run.path).own["backends"] == {str(Trace(run.path).of("kernel")[0]["pid"]): "cpu"}
     assert "iframe" in run._repr_html_()
+
+
+def test_a_run_folder_of_format_1_still_loads():
+    profile = ww.load(DATA / "capture" / "format-1")
+    (kernel,) = find(profile.tree, "<module>", "total", "sum", "warpwise::reduce_sum", "reduce_sum")
+    assert kernel.device_us == pytest.approx(1868.556)
+    assert profile.to_dict()["usage"]["metrics"] == ["cpu_active"]
 
 
 def test_each_run_has_a_new_folder_and_is_kept_when_the_block_raises(tmp_path, monkeypatch):

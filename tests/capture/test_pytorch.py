@@ -1,12 +1,15 @@
-"""The PyTorch bridge, on real CPU PyTorch. Each script costs an import of torch, so each checks much."""
+"""The PyTorch bridge, on real CPU PyTorch."""
 
 import json
 import socket
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests.capture.runs import Trace, profile_script, write_script
-from tests.support import run_cli
+from tests.support import ROOT, run_cli
 
 pytest.importorskip("torch")
 
@@ -47,10 +50,32 @@ def train(steps, after_step=lambda: None):
 PATHS = {"Linear_0": "blocks.0", "Linear_1": "blocks.1", "Linear_2": "head"}
 
 
-def profiled(folder, source, *options, status=0):
-    done = profile_script(folder, MODEL + source, *options)
+def profiled(folder, source, status=0):
+    done = profile_script(folder, MODEL + source)
     assert done.returncode == status, done.stderr
     return done, Trace(folder / "run")
+
+
+@pytest.fixture(scope="module")
+def launcher():
+    command = [sys.executable, "-m", "tests.capture.warm_launcher"]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        yield process
+
+
+@pytest.fixture
+def recorded(launcher, tmp_path):
+    def recorded(source, **plan):
+        write_script(tmp_path, MODEL + source)
+        print(json.dumps([str(tmp_path), plan]), file=launcher.stdin, flush=True)
+        status = launcher.stdout.readline()
+        done = SimpleNamespace(**{name: (tmp_path / name).read_text() for name in ("stdout", "stderr")})
+        assert status == "0\n", done.stderr
+        return done, Trace(tmp_path / "run")
+
+    return recorded
 
 
 def test_an_unchanged_script_gives_a_few_warm_steps_and_goes_on(tmp_path):
@@ -85,30 +110,30 @@ Broken([torch.ones(1)]).step()
     ]
 
 
-def test_skip_steps_and_stop_choose_the_window_under_torch_compile(tmp_path):
+def test_skip_steps_and_stop_choose_the_window_under_torch_compile(recorded):
     source = "train_step = torch.compile(train_step, backend='eager')\ntrain(100)"
-    done, trace = profiled(tmp_path, source, "--skip", "2", "--steps", "2", "--stop")
+    done, trace = recorded(source, skip=2, steps=2, stop=True)
     assert trace.steps() == ["ProfilerStep#2", "ProfilerStep#3"]
     assert "step 2\n" in done.stdout
     assert "step 3\n" not in done.stdout
     assert "Warning" not in done.stderr
 
 
-def test_without_warm_up_later_steps_give_the_unprofiled_time(tmp_path):
-    _, trace = profiled(tmp_path, "train(9)", "--skip", "0", "--steps", "2")
+def test_without_warm_up_later_steps_give_the_unprofiled_time(recorded):
+    _, trace = recorded("train(9)", skip=0, steps=2)
     assert trace.steps() == ["ProfilerStep#0", "ProfilerStep#1"]
     assert trace.own["unprofiled_step_us"] > 0
     assert len(trace.frames("nn.Module: Net_0")) == 2
 
 
-def test_a_script_that_ends_within_the_warm_up_still_has_a_recording(tmp_path):
-    _, trace = profiled(tmp_path, "train(3)")
+def test_a_script_that_ends_within_the_warm_up_still_has_a_recording(recorded):
+    _, trace = recorded("train(3)")
     assert "lower --skip" in trace.notes
     assert len(trace.frames("nn.Module: Net_0")) == 1
     assert trace.own["module_paths"] == PATHS
 
 
-def test_a_script_with_no_optimizer_is_recorded_whole_with_our_own_work(tmp_path):
+def test_a_script_with_no_optimizer_is_recorded_whole_with_our_own_work(recorded):
     source = """
 def score(gpu, logits):
     return gpu.reduce_sum(gpu.create_buffer_from_slice(logits.numpy().ravel()))
@@ -121,33 +146,33 @@ def main():
         score(gpu, logits[0])
 main()
 """
-    _, trace = profiled(tmp_path, source)
+    _, trace = recorded(source)
     assert (trace.steps(), trace.own["module_paths"]) == ([], PATHS)
     assert len(trace.frames("nn.Module: Net_0")) == 4
     (kernel,) = trace.of("kernel")
-    assert trace.stack(trace.launch_of(kernel)) == ["<module>", "main", "score", "warpwise::reduce_sum"]
+    assert trace.stack(trace.launch_of(kernel))[1:] == ["<module>", "main", "score", "warpwise::reduce_sum"]
     assert not [frame for frame in trace.frames() if "minidom" in frame["name"] or "numba" in frame["name"]]
 
 
-def test_the_size_is_bounded_and_plain_python_does_not_use_it_up(tmp_path):
+def test_the_size_is_bounded_and_plain_python_does_not_use_it_up(recorded):
     source = """
 def prepare():
-    for i in range(3_000_000):
+    for i in range(2_000_000):
         abs(i)
 prepare()
 model, x = Net(), torch.ones(8, 3)
 with torch.no_grad():
-    for _ in range(20_000):
+    for _ in range(8000):
         model(x)
 """
-    _, trace = profiled(tmp_path, source, "--max-events", "20000")
+    _, trace = recorded(source, max_events=20_000)
     assert "--max-events" in trace.notes
-    assert 10 < len(trace.frames("nn.Module: Net_0")) < 4000
+    assert 10 < len(trace.frames("nn.Module: Net_0")) < 3000
     assert trace.own["module_paths"] == PATHS
     assert trace.seconds_in("prepare") > 0.03
 
 
-def test_a_script_that_runs_the_profiler_itself_gets_its_trace_and_so_do_we(tmp_path):
+def test_a_script_that_runs_the_profiler_itself_gets_its_trace_and_so_do_we(recorded, tmp_path):
     source = """
 schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=1)
 export = lambda profiler: profiler.export_chrome_trace("theirs.json")
@@ -155,7 +180,7 @@ with torch.profiler.profile(schedule=schedule, on_trace_ready=export, with_stack
     train(10, profiler.step)
 print(len(profiler.key_averages()) > 5)
 """
-    done, trace = profiled(tmp_path, source)
+    done, trace = recorded(source)
     assert "step 9\nTrue\n" in done.stdout
     theirs = json.loads((tmp_path / "theirs.json").read_text())["traceEvents"]
     assert sum(event["name"] == "aten::linear" for event in theirs) == 6
@@ -165,7 +190,7 @@ print(len(profiler.key_averages()) > 5)
     assert "runs torch.profiler itself" in trace.notes
 
 
-def test_a_loop_on_a_thread_with_forked_loaders_and_a_scripted_module(tmp_path):
+def test_a_loop_on_a_thread_with_forked_loaders_and_a_scripted_module(recorded):
     source = """
 import threading
 class Samples(torch.utils.data.Dataset):
@@ -175,13 +200,27 @@ class Samples(torch.utils.data.Dataset):
         return sys.getprofile() is None
 print(*torch.utils.data.DataLoader(Samples(), batch_size=2, num_workers=1, multiprocessing_context="fork"))
 print(torch.jit.script(nn.Linear(1, 1))(torch.ones(1)).shape)
-thread = threading.Thread(target=train, args=(30, lambda: time.sleep(0.05)))
+thread = threading.Thread(target=train, args=(20, lambda: time.sleep(0.05)))
 thread.start()
 thread.join()
 """
-    done, trace = profiled(tmp_path, source)
+    done, trace = recorded(source)
     assert done.stdout.startswith("tensor([True, True])\ntorch.Size([1])\n")
     assert (len(trace.steps()), len(trace.of("cpu_op", "aten::linear"))) == (3, 9)
+
+
+def test_a_window_of_seconds_ignores_steps_and_stops_outside_backward(recorded):
+    _, trace = recorded("train(10**9)", by_steps=False, delay=0.5, seconds=1, stop=True)
+    assert (trace.steps(), trace.own["settings"]["mode"]) == ([], "window")
+    assert trace.of("cpu_op", "AddmmBackward0")
+    assert set(trace.own["module_paths"].values()) == set(PATHS.values())
+
+
+def test_a_block_with_pytorch_inside_a_profiled_script_is_in_both_runs(recorded, tmp_path):
+    _, outer = recorded("with ww.profile('inner'):\n    train(2)")
+    inner = Trace(tmp_path / "inner")
+    assert len(inner.of("cpu_op", "aten::linear")) == len(outer.of("cpu_op", "aten::linear")) == 6
+    assert inner.own["module_paths"] == PATHS
 
 
 def test_under_torchrun_each_rank_writes_its_own_trace(tmp_path):

@@ -48,7 +48,9 @@ class Program(NamedTuple):
         sys.argv = ["-m" if self.is_module else self.target, *self.arguments]
         sys.orig_argv = [sys.executable, *self.command]
         main = sys.modules["__main__"] = ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main)["__builtins__"] = builtins
+        if sys.version_info < (3, 14):
+            main.__annotations__ = {}
         if self._is_archive():
             sys.path.insert(0, self._file())
         elif not sys.flags.safe_path:

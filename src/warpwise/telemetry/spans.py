@@ -67,7 +67,7 @@ sink: Sink | None = None
 
 
 def _is_being_compiled() -> bool:
-    """torch.compile would trace into the recorder. Like PyTorch's own annotations, a span is skipped there."""
+    """torch.compile would trace into the recorder, so a span is skipped there, as PyTorch's own are."""
     asks = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
     return asks is not None and asks()
 

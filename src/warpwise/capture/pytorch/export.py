@@ -144,16 +144,12 @@ class _FrameFilter:
     def shows(self, frame: _Head) -> bool:
         links = frame.args or _Links()
         zone = self._zones[links.parent]
-        owner = self._owner(frame.name)
-        if owner is None:  # part of the way into the program, or into an optimizer's step
-            shown, zone = False, Zone.USER
-        else:
-            shown, zone = place(owner, zone)
+        shown, zone = place(self._owner(frame.name), zone)
         if links.own is not None:
             self._zones[links.own] = zone
         return shown
 
-    def _owner_of_frame(self, name: str) -> Owner | None:
+    def _owner_of_frame(self, name: str) -> Owner:
         if name.startswith(MODULE_PREFIX):
             return Owner.USER
         if (parts := _FRAME_NAME.fullmatch(name)) is None:  # a built-in
@@ -163,4 +159,5 @@ class _FrameFilter:
             return Owner.USER
         paths = (os.path.join(folder, file) for folder in self._folders)
         owner = owner_of(next(filter(os.path.exists, paths), file))
-        return None if owner is Owner.OURS and function in (WRAPPER_NAME, "_execute") else owner
+        # Like the runtime's frames, these two lead into the program and into its optimizer.
+        return Owner.RUNTIME if owner is Owner.OURS and function in (WRAPPER_NAME, "_execute") else owner

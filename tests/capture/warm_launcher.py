@@ -1,0 +1,24 @@
+"""Imports PyTorch once, and then records each script in a fork of itself: the import takes longest.
+
+Each line of input is a folder that holds job.py, and a plan. Each line of output is an exit status.
+"""
+
+import json
+import os
+import sys
+
+import torch._dynamo  # noqa: F401
+
+from warpwise.capture.launcher import record
+
+for line in sys.stdin:
+    folder, plan = json.loads(line)
+    if child := os.fork():
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        continue
+    os.chdir(folder)
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT), descriptor)
+    no_report = [sys.executable, "-S", "-c", ""]
+    record(json.dumps(["job.py", False, {"by_steps": True, **plan}, f"{folder}/run", no_report]))
+    break
