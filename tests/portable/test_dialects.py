@@ -114,6 +114,24 @@ def test_every_atomic_in_global_and_shared_memory(gpu, dtype):
     assert out.tolist() == [[9 + 128, 3, 63, 1, 9 + 9 + 63, 4, 10]] * 2
 
 
+def test_threads_part_ways_after_a_barrier_that_some_blocks_skip(gpu):
+    def swap(values):
+        thread, i = lang.threadIdx.x, lang.grid(1)
+        cells = lang.shared.array(8, np.int32)
+        value = cells[thread] = values[i]
+        wanted = value % 3 != 1
+        if lang.blockIdx.x != 1:
+            lang.syncthreads()
+            if wanted:
+                value = cells[thread ^ 1]
+        if wanted:
+            values[i] = value + 100
+
+    values = np.arange(24, dtype=np.int32)
+    launch(gpu, swap, 24, 8, values)
+    assert values.tolist() == [i if i % 3 == 1 else (i if i // 8 == 1 else i ^ 1) + 100 for i in range(24)]
+
+
 def test_dynamic_shared_memory_seen_as_two_types(gpu):
     def reverse(values, labels):
         thread, size = lang.threadIdx.x, lang.blockDim.x

@@ -148,6 +148,13 @@ class OpenCL(CFamily):
             return f"{element}* {array.name} = ({element}*)ww_dynamic;"
         return f"{element} {array.name}[{array.size}];"
 
+    def statement(self, statement: ir.Statement) -> list[str]:
+        lines = super().statement(statement)
+        if any(ir.contains(body, ir.Barrier) for body in ir.bodies(statement)):
+            # With none where the paths join, PoCL can send all threads the first one's way at the next `if`.
+            lines.append(self.barrier)
+        return lines
+
     def constant(self, constant: ir.Const) -> str:
         if constant.dtype.name in self.from_bits or math.isfinite(constant.value):
             return super().constant(constant)
