@@ -1,8 +1,10 @@
 """The parallel runtime with no configuration, against the plain loop and the usual pools."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -25,7 +27,7 @@ Contenders = dict[str, Callable[[], object]]
 FIRST_RESULT = {
     OURS: "import warpwise as ww; ww.par_iter([-1]).on('processes').map(abs).collect()",
     "joblib": "import joblib; joblib.Parallel(-1)(joblib.delayed(abs)(x) for x in [-1])",
-    "multiprocessing.Pool": "import multiprocessing as m; p = m.get_context('spawn').Pool(); p.map(abs, [-1])",
+    "multiprocessing.Pool": "import multiprocessing as m; m.get_context('spawn').Pool().map(abs, [-1])",
     "concurrent.futures": (
         "import concurrent.futures as c, multiprocessing as m; "
         "p = c.ProcessPoolExecutor(mp_context=m.get_context('spawn')); p.submit(abs, -1).result()"
@@ -144,15 +146,19 @@ def spawn_rows(peers: Peers) -> Iterator[Row]:
 
 def fresh_process_rows(peers: Peers) -> Iterator[Row]:
     def printed(*arguments: str) -> float:
-        return float(
-            subprocess.run([sys.executable, "-c", *arguments], check=True, capture_output=True).stdout
-        )
+        command = [sys.executable, "-c", *arguments]
+        return float(subprocess.run(command, check=True, capture_output=True, env=compiled).stdout)
+
+    # Every library runs from bytecode, as an installed one does. The median drops the run that writes it.
+    bytecode = tempfile.TemporaryDirectory()
+    compiled = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode.name}
 
     clocked = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
     runs = [{name: printed(clocked.format(code)) for name, code in FIRST_RESULT.items()} for _ in range(5)]
     figures = {name: float(np.median([run[name] for run in runs])) for name in FIRST_RESULT}
     yield Row("import to first result from a process", figures, at_most=0.5, against=("joblib",))
     peaks = {OURS: printed(STREAM, str(10**7)), "100,000 items": printed(STREAM, str(10**5))}
+    bytecode.cleanup()
     yield Row("peak memory, streaming 10 million items", peaks, unit="MB", at_most=1.1)
 
 

@@ -186,7 +186,7 @@ def test_the_first_error_by_position_is_raised_with_its_traceback(place):
 
     with pytest.raises(Wordy, match=r"^bad item 3$") as caught:
         pipeline(range(50), place).map(fails_late).collect()
-    assert "in fails_late" in "".join(traceback.format_exception(caught.value))
+    assert "in fails_late\n    raise Wordy(x)" in "".join(traceback.format_exception(caught.value))
 
 
 @everywhere

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from types import CodeType
 from typing import Any, Protocol
 
 from warpwise.errors import ConfigError, SchedulerError
@@ -224,9 +225,11 @@ _NOTHING = nullcontext()
 
 
 def _is_async(func: Any) -> bool:
-    if (code := getattr(func, "__code__", None)) is not None:
+    if isinstance(code := getattr(func, "__code__", None), CodeType):
         return bool(code.co_flags & inspect.CO_COROUTINE)
-    return inspect.iscoroutinefunction(func) or inspect.iscoroutinefunction(type(func).__call__)
+    if isinstance(func, partial):
+        return _is_async(func.func)
+    return inspect.isfunction(call := type(func).__call__) and _is_async(call)
 
 
 def _refuse_to_sleep(job: TaskJob, waiter: object) -> None:

@@ -1,7 +1,7 @@
 """Spawned tasks and their futures."""
 
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -126,7 +126,7 @@ class TaskJob(Job):
 
     def block(self, timeout: float | None) -> None:
         """Sleeps until the task is done, or the time is up."""
-        with suppress(Exception):
+        with suppress(CancelledError, TimeoutError):
             Future.exception(self.future, timeout)
 
     def _leave(self) -> None:

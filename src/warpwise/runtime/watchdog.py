@@ -20,7 +20,7 @@ class Gil(Enum):
     IDLE = auto()  # no thread had used a core
     FREE = auto()  # some thread computed without the GIL
     HELD = auto()  # it had to wait for the GIL
-    HOGGED = auto()  # and only got it by force, after a whole switch interval
+    HOGGED = auto()  # for longer than the brief holds between calls that release it
 
 
 Watcher = Callable[[Gil], None]
@@ -93,8 +93,8 @@ def _nap(seconds: float, exact: bool) -> Gil:
     switches, others_cpu = voluntary_switches(), time.process_time() - time.thread_time()
     began = time.perf_counter()
     time.sleep(seconds)
-    forced = time.perf_counter() - began - seconds >= sys.getswitchinterval()
-    if voluntary_switches() - switches > 1 if exact else forced:
-        return Gil.HOGGED if forced else Gil.HELD
+    late = time.perf_counter() - began - seconds
+    if voluntary_switches() - switches > 1 if exact else late >= sys.getswitchinterval():
+        return Gil.HOGGED if late >= sys.getswitchinterval() / 3 else Gil.HELD
     computed = time.process_time() - time.thread_time() - others_cpu > seconds / 4
     return Gil.FREE if computed else Gil.IDLE

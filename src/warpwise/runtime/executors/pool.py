@@ -53,6 +53,8 @@ class Pool:
                 raise shut_down()
             self._queues[job.priority][job] = None
             self._queued += 1
+            if not self._sleepers and self._serving >= self._limit:
+                return
             try:
                 self._staff()
             except SchedulerError:
@@ -74,7 +76,7 @@ class Pool:
             unstarted = [job for queue in self._queues for job in queue]
             for job in unstarted:
                 self._remove(job)
-            for job in self._running.values():
+            for job in list(self._running.values()):
                 if hurry or (self.stops_jobs and job.give_up_at is not None):
                     self.abandon(job, 0)
             while self._sleepers:
@@ -134,38 +136,45 @@ class Pool:
             self._retire()
 
     def _serve_one(self, thread: threading.Thread, alarm: threading.Lock) -> bool:
-        if (job := self._next(thread, alarm)) is None:
+        if (job := self._take(thread) or self._wait_for_job(thread, alarm)) is None:
             return False
         try:
             if job.start():
                 job.finish(self._perform(job))
         except (KeyboardInterrupt, SystemExit):  # from a future's callback; the thread is still needed
             pass
+        finally:
+            del self._running[thread]
         return True
 
-    def _next(self, thread: threading.Thread, alarm: threading.Lock) -> Job | None:
-        """Waits for a job. None tells the thread to retire."""
-        finished = self._running.get(thread)  # freed outside the lock, since that may run the user's code
+    def _take(self, thread: threading.Thread) -> Job | None:
+        with self._lock:
+            if not self._queued or len(self._running) >= self._limit:
+                return None
+            high, normal, low = self._queues
+            job = self._running[thread] = next(iter(high or normal or low))
+            self._remove(job)
+            return job
+
+    def _wait_for_job(self, thread: threading.Thread, alarm: threading.Lock) -> Job | None:
+        """None tells the thread to retire."""
         bored = False
-        while True:
+        while (job := self._take(thread)) is None:
             with self._lock:
-                self._running.pop(thread, None)
-                if bored and alarm not in self._sleepers:  # woken just as its time ran out
-                    alarm.acquire()
-                elif bored:
-                    self._sleepers.remove(alarm)
                 if self._queued and len(self._running) < self._limit:
-                    high, normal, low = self._queues
-                    job = self._running[thread] = next(iter(high or normal or low))
-                    self._remove(job)
-                    return job
+                    continue
                 if self._closed or (bored and self._serving > self._keep):
                     self._serving -= 1
                     return None
                 self._sleepers.append(alarm)
                 patience = self._idle_seconds if self._serving > self._keep else -1
-            finished = None  # noqa: F841
-            bored = not alarm.acquire(timeout=patience)
+            if bored := not alarm.acquire(timeout=patience):
+                with self._lock:
+                    if alarm in self._sleepers:
+                        self._sleepers.remove(alarm)
+                    else:  # woken just as its time ran out
+                        alarm.acquire()
+        return job
 
 
 def shut_down() -> SchedulerError:

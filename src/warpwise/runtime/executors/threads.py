@@ -20,6 +20,7 @@ class ThreadExecutor(Pool):
         wanted = max(config.num_threads, config.min_workers)
         self._most = config.max_workers or wanted
         self._base = self._grown = min(wanted, self._most)
+        self.can_grow = self._most > self._base
         self._interval = config.adaptive_interval_ms / 1000
         idle_seconds = max(0.1, _IDLE_INTERVALS * self._interval)
         super().__init__(owner, self._base, config.task_queue_size, idle_seconds, keep=config.min_workers)
@@ -34,10 +35,6 @@ class ThreadExecutor(Pool):
     @property
     def width(self) -> int:
         return self._base
-
-    @property
-    def can_grow(self) -> bool:
-        return self._most > self._base
 
     def ceiling(self) -> int:
         """How far waiting work may grow now: `max_workers`, less in proportion on a loaded machine."""

@@ -26,6 +26,7 @@ from warpwise.runtime.scheduler import Scheduler
 from warpwise.runtime.watchdog import Gil
 
 _OVERDUE_SECONDS = 0.003  # after which an inline chunk gives back the items that it has not begun
+_MOST_PACED = 256  # items of an inline chunk that looks at the clock; more are too tiny to afford that
 _STARVED_SECONDS = 0.05  # after which the caller runs a chunk that a busy pool has not started
 _SETTLING_SECONDS = 0.25  # for which an error waits for the items that are running on threads
 _GRACE_SECONDS = 2.0  # that an unwanted item gets before its worker process is killed
@@ -159,7 +160,9 @@ class Driver:
         policy = self._policy
         parcel = self._parcel_for(executor)
         items, start = self._backlog.take(policy.chunk_size())
-        seconds = None if executor.name == "inline" else 2 * policy.chunk_seconds
+        seconds: float | None = 2 * policy.chunk_seconds
+        if executor.name == "inline":
+            seconds = policy.chunk_seconds if len(items) <= _MOST_PACED else None
         portable = executor.name in ("processes", "cluster", "executor") and policy.passport is None
         feed = Feed(items, start, seconds, portable)
         chunk = Chunk(

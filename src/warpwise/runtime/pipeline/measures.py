@@ -11,7 +11,6 @@ from warpwise.runtime.watchdog import Gil
 from warpwise.telemetry.machine import is_runnable, thread_cpu_seconds
 
 _GIL_WINDOW = 16
-_HOGGED_WEIGHT = 5  # one look that took a whole switch interval says as much as this many quick ones
 _RECENT_CHUNKS = 5
 
 
@@ -19,26 +18,32 @@ class GilWatch:
     """The watchdog's latest looks at the GIL, while something computed."""
 
     def __init__(self) -> None:
-        self._held: deque[bool] = deque(maxlen=_GIL_WINDOW)
+        self._looks: deque[Gil] = deque(maxlen=_GIL_WINDOW)
+        self._latest: deque[Gil] = deque(maxlen=4)  # idle ones too
         self.idle_looks = 0  # in a row
+        self.held = False  # nearly always, so that more threads would gain nothing
 
     def hear(self, gil: Gil) -> None:
         self.idle_looks = self.idle_looks + 1 if gil is Gil.IDLE else 0
+        self._latest.append(gil)
         if gil is not Gil.IDLE:
-            self._held.extend([gil is not Gil.FREE] * (_HOGGED_WEIGHT if gil is Gil.HOGGED else 1))
+            self._looks.appendleft(gil)
+            busy = len(self._looks) - self._looks.count(Gil.FREE)
+            self.held = busy >= _GIL_WINDOW - 1 or list(islice(self._looks, 5)).count(Gil.HOGGED) >= 3
 
     @property
-    def held(self) -> bool:
-        """Nearly always, so that more threads would gain nothing."""
-        return sum(self._held) >= _GIL_WINDOW - 1
+    def suspect(self) -> bool:
+        """Whether a few more looks may well find it held."""
+        return not self.held and bool(self._looks) and self._looks[0] is Gil.HOGGED and not self.idle_looks
 
     @property
     def free(self) -> bool:
-        return len(self._held) >= 3 and not any(islice(reversed(self._held), 3))
+        return list(islice(self._looks, 3)).count(Gil.FREE) == 3
 
     @property
     def contended(self) -> bool:
-        return self.idle_looks < 2 and 2 * sum(self._held) > len(self._held)
+        """Whether a thread may lately have slept only because another had the GIL."""
+        return Gil.HOGGED in self._latest or self._latest.count(Gil.HELD) >= 2
 
 
 class Cost(NamedTuple):

@@ -8,7 +8,6 @@ Work starts in the caller and is measured as it runs, so no item is spent on the
 """
 
 import math
-import threading
 import time
 from collections import Counter
 
@@ -30,7 +29,7 @@ _CHUNK_SECONDS = {
 }
 _LAST_CHUNKS = 1 / 30  # of that time, which chunks shrink to toward the end
 _GROWTH = 8  # of a chunk over the one before
-_FIRST_INLINE = 8
+_FIRST_INLINE = 32
 
 _TINY = 4e-6  # seconds for an item, below which no worker pays
 _SMALL = 25e-6  # below which threads lose more on handing over the GIL than they gain
@@ -38,7 +37,12 @@ _EVIDENCE_SECONDS = 0.001  # of work, before the first calls' one-off costs stop
 _WORTH_MOVING = 0.01  # seconds of work left
 _WORTH_STARTING = 0.1  # the same, if workers must be started first
 _PATIENCE = 0.1  # for one item to end, so that its writes can be checked before the move
+# How many times slower than its CPU time an item may be, on a busy machine, without having waited.
+_CORE_MARGIN = 2
+_GIL_MARGIN = 8  # for each thread that takes turns on the GIL
 _RAMP_SECONDS = 0.02  # while no item has ended and all are asleep, the threads double this often
+
+_TOO_SHORT = "its items are too short to pay for a hand-over"
 
 
 class Policy:
@@ -113,7 +117,7 @@ class Policy:
     def review(self, stall: Stall | None = None) -> None:
         """Decides again, after a chunk has ended or the watchdog has looked."""
         quiet = time.perf_counter() - self._last_news
-        if self.place == "threads" and self.gil.idle_looks >= 2 and quiet > _RAMP_SECONDS:
+        if self.gil.idle_looks >= 2 and self.place == "threads" and quiet > _RAMP_SECONDS:
             self._last_news = time.perf_counter()
             self._set_threads(2 * self._threads)
 
@@ -130,15 +134,13 @@ class Policy:
         return f"{shown}, because {self._reasons[where]}" + (f" ({', '.join(facts)})" if facts else "")
 
     def _learn_cost(self, chunk: Chunk) -> Cost:
-        crowding = 2 * max(1.0, self._threads / self._scheduler.threads.width)
-        rivals = max(crowding, threading.active_count()) if self.gil.contended else crowding
+        threads, contended = self._scheduler.threads, self.gil.contended
+        rivals = _GIL_MARGIN * self._threads if contended else _CORE_MARGIN * self._threads / threads.width
         latest = self._costs.learn(chunk, rivals, self._scheduler.watchdog.counts_sleeps)
-        if chunk.outcome.wall_ns > 1e5 and self._scheduler.threads.can_grow:
-            cost, config = self._costs.typical, self._scheduler.config
-            # Enough threads to keep the cores as busy as the threshold allows.
-            keeps_busy = (
-                config.num_threads * config.cpu_threshold_percent / 100 * cost.total / max(cost.cpu, 1e-9)
-            )
+        if threads.can_grow and (latest.waits or (self._threads > threads.width and not contended)):
+            cost = self._costs.typical
+            cores = threads.width * self._scheduler.config.cpu_threshold_percent / 100
+            keeps_busy = cores * (_CORE_MARGIN + cost.wait / max(cost.cpu, 1e-9))
             self._set_threads(math.ceil(min(keeps_busy, _GROWTH * self._threads)) if cost.waits else 0)
         return latest
 
@@ -211,16 +213,17 @@ class AdaptivePolicy(Policy):
     def _review_costs(self) -> None:
         cost = self._latest
         if cost.total < _TINY:
-            if self._backlog.frontier > _FIRST_INLINE:
-                self._go("inline", "its items are too short to pay for a hand-over")
+            self._go("inline", _TOO_SHORT)
         elif self._evidence < _EVIDENCE_SECONDS:
             return
         elif self._costs.typical.waits and cost.total >= _SMALL:
             self._go("threads", "it mostly waits")
         elif self.gil.held and self._try_processes(cost.cpu, stalled=None):
             return
+        elif self.gil.suspect and self.passport is not None and self.passport.refusal is None:
+            self._scheduler.watchdog.alert()
         elif cost.total < _SMALL:
-            self._go("inline", "its items are too short to pay for a hand-over")
+            self._go("inline", _TOO_SHORT)
         else:
             self._go("threads", self._why_home())
 

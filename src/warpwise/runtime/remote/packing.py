@@ -1,6 +1,7 @@
 """Pickling for another process: large buffers apart, and objects that keep their identity on the way back."""
 
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -55,6 +56,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
+        if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks and profiles need
+            return marshal.loads, (marshal.dumps(obj),)
         if kind is types.FunctionType:
             if self.thorough and _is_users(obj.__globals__.get("__name__")):
                 return self._dynamic_function_reduce(obj)
@@ -70,6 +73,8 @@ class _Auditor(_Pickler):
     """Also looks into the user's classes, whose methods may write. Its output is never loaded."""
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is types.CodeType:
+            return str, (id(obj),)
         if not isinstance(obj, type) or not _is_users(obj.__module__):
             return super().reducer_override(obj)
         visible = (*_PLAIN_DATA, types.FunctionType, staticmethod, classmethod, property)
