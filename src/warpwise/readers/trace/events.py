@@ -56,10 +56,7 @@ class Ending:
 
 def decode_events(text: bytes, form: type[Event] = Event) -> tuple[list[Event], Ending]:
     scan = _Scan(text, _DECODERS[form])
-    try:
-        scan.run()
-    except RecursionError:
-        raise limits.too_deep() from None
+    scan.run()
     return scan.events, scan.ending
 
 

@@ -27,8 +27,6 @@ def read_metadata(header: bytes, trailer: bytes | None) -> Metadata:
     text = header + b"]" + (b"}" if trailer is None else trailer)
     try:
         metadata = Metadata(msgspec.json.decode(text, type=dict), cut_off=trailer is None)
-    except RecursionError:
-        raise limits.too_deep() from None
     except DECODE_ERRORS:
         cut_off = trailer is None or trailer.count(b"}") <= trailer.count(b"{")
         metadata = Metadata(_salvage(text), damaged=not cut_off, cut_off=cut_off)

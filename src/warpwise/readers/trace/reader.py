@@ -36,6 +36,8 @@ def read_trace(
         raise MissingFileError(f"cannot read {path}: there is no such file") from None
     except FormatError as error:
         raise FormatError(f"cannot read {path}: {error}") from None
+    except RecursionError:
+        raise FormatError(f"cannot read {path}: {limits.too_deep()}") from None
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
     except MemoryError:
