@@ -154,6 +154,8 @@ def test_samples_as_long_as_a_step_give_the_mean_and_say_so(tmp_path):
     log = write_log(tmp_path / "log.csv", fine, 100, np.random.default_rng(0), noise=0)
     with pytest.warns(UserWarning, match="too coarse"):
         assert ww.Query(ONE_STEP, log, 12).query_backward("RangeUsage", "RangeTime") == pytest.approx(0.2)
+    with pytest.raises(ww.FormatError, match=r"active for 2\.00 s"):
+        ww.Query(ONE_STEP, log, 1)
 
 
 @pytest.mark.parametrize("steps", [0, -1, 2.5, "10"])

@@ -7,15 +7,18 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from warpwise.telemetry import spans
 
 _DIGEST_BYTES = 32
 
 
 class _Compilations(threading.local):
     count = 0
+    marked = False
 
 
 _compilations = _Compilations()
@@ -29,6 +32,20 @@ def note_compilation() -> None:
 def compilations() -> int:
     """How often a compiler has run on this thread."""
     return _compilations.count
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    """Marks compiling or loading in a recording, so that its time is not laid at the user's function."""
+    if _compilations.marked:
+        yield
+        return
+    _compilations.marked = True
+    try:
+        with spans.span("warpwise: compile"):
+            yield
+    finally:
+        _compilations.marked = False
 
 
 def folder(kind: str) -> Path:
@@ -74,7 +91,8 @@ def binary(kind: str, parts: tuple[str, ...], build: Callable[[], bytes]) -> byt
         digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
         if hashlib.sha256(content).digest() == digest:
             return content
-    content = build()
+    with preparing():
+        content = build()
     note_compilation()
     with suppress(OSError):  # a full disk costs only the next process's time
         write_atomically(path, hashlib.sha256(content).digest() + content)

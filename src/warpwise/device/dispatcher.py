@@ -64,7 +64,8 @@ class KernelDispatcher:
 
     def _build(self, key: Hashable, build: Callable[[], Program]) -> Program:
         before = cache.compilations()
-        program = self._programs[key] = build()
+        with cache.preparing():
+            program = self._programs[key] = build()
         if len(self._programs) > _MOST_PROGRAMS:
             del self._programs[next(iter(self._programs))]
         with self._counting:

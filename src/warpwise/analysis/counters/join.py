@@ -16,7 +16,7 @@ from warpwise.readers.usage.log import Floats
 
 FIGURES = ("sm_percent", "dram_percent", "memory_percent")
 
-# Shares of the launches that could have been paired. Any two programs have a few small kernels in common.
+# Of the report's launches or the trace's kernel time: any two programs have small kernels in common.
 _SAME_PROGRAM, _SAME_SETTINGS = 0.1, 0.5
 
 
@@ -75,9 +75,9 @@ class Counters:
 
     def _check_same_program(self, analysis: Analysis) -> None:
         kernels = self.report.kernels
-        traced = int((analysis.work.kind == Kind.KERNEL).sum())
+        traced = self._duration[analysis.work.kind == Kind.KERNEL].sum()
         placed = len(np.unique(self.match[self.match != UNMATCHED]))
-        share = max(placed / len(kernels), (self.match != UNMATCHED).sum() / max(traced, 1))
+        share = max(placed / len(kernels), self._duration[self.match != UNMATCHED].sum() / max(traced, 1))
         overlap = f"{placed} of its {counted(len(kernels), 'kernel')} match the trace by name, grid and block"
         if share < _SAME_PROGRAM:
             raise FormatError(

@@ -15,8 +15,8 @@ from warpwise.errors import FormatError
 from warpwise.readers.trace.model import Ints, Mask, Work
 from warpwise.readers.usage.log import Clock, Floats, UsageLog
 
-MOST_STEPS = 16  # of the log; averaging more adds time and no accuracy
-MOST_KINDS_OF_STEP = 4  # of the trace
+_MOST_STEPS = 16  # of the log; averaging more adds time and no accuracy
+_MOST_KINDS_OF_STEP = 4  # of the trace
 
 _CELLS_A_STEP = 400
 _LEAST_SAMPLES_A_STEP = 6
@@ -27,6 +27,7 @@ _LEAST_GOOD_STEPS = 0.7
 _PACE_RANGE = (0.85, 1.2)  # by which all kernels may differ together, as when the clock does
 _MOST_BENDING = 0.18  # of the time in which kernels run back to back
 _FEW_GAPS = 0.1
+_LONGEST_COARSE_STEP = 4  # times the traced one
 _QUIET = 0.02  # of the log's peak
 
 
@@ -40,12 +41,12 @@ def carry_over(analysis: Analysis, log: UsageLog, steps: int) -> tuple[dict[int,
         raise _cannot_align(log, "it reads zero throughout. Log a metric that this program exercises")
     kinds = _kinds_of_step(analysis, device)
     if _length(kinds[0][0]) < _LEAST_SAMPLES_A_STEP * log.interval_ns:
-        return {device: _spread_evenly(analysis, log, device)}, [
+        return {device: _spread_evenly(analysis, log, device, steps, _length(kinds[0][0]))}, [
             f"{log.source} is too coarse to be aligned: a sample takes {duration(log.interval_ns / 1e3)} and "
             f"a step {duration(_length(kinds[0][0]) / 1e3)}. Every call is given the log's mean"
         ]
     pieces, warnings = _align(log, analysis.names, kinds[0], steps)
-    for like_steps in kinds[1:MOST_KINDS_OF_STEP]:
+    for like_steps in kinds[1:_MOST_KINDS_OF_STEP]:
         try:
             pieces += _align(log, analysis.names, like_steps, steps)[0]
         except FormatError:
@@ -55,6 +56,13 @@ def carry_over(analysis: Analysis, log: UsageLog, steps: int) -> tuple[dict[int,
 
 def _cannot_align(log: UsageLog, reason: str) -> FormatError:
     return FormatError(f"{log.source} cannot be aligned with the trace: {reason}")
+
+
+def _advice(steps: int) -> str:
+    return (
+        f"Check that it is of the same program, and that it holds {counted(steps, 'step')} "
+        "(--usage-steps, or gpu_trace_count in Python)"
+    )
 
 
 def _of_the_busy_gpu(log: UsageLog, device: int) -> UsageLog:
@@ -118,11 +126,7 @@ def _find_steps(log: UsageLog, cells: Floats, template: Template, steps: int) ->
     telling = cells[:, np.argsort(-cells.var(axis=0))[:_MOST_METRICS]]
     if telling[:, 0].std() <= 0.02 * telling[:, 0].mean():
         raise _cannot_align(log, f"it is flat at {telling[:, 0].mean():.2f}, so no step can be found in it")
-    advice = (
-        f"Check that it is of the same program, and that it holds {counted(steps, 'step')} "
-        "(--usage-steps, or gpu_trace_count in Python)"
-    )
-    wanted = min(steps, MOST_STEPS)
+    wanted, advice = min(steps, _MOST_STEPS), _advice(steps)
     placing = fit(StepSearch(telling, steps, wanted), template) if steps <= len(cells) else None
     if placing is None:
         raise _cannot_align(log, f"it is too short. {advice}")
@@ -203,9 +207,12 @@ def _joined(analysis: Analysis, log: UsageLog, device: int, pieces: list[tuple[I
     return _on_trace_clock(log, device, np.r_[start, quiet[0]], np.r_[end, quiet[1]], values)
 
 
-def _spread_evenly(analysis: Analysis, log: UsageLog, device: int) -> UsageLog:
+def _spread_evenly(analysis: Analysis, log: UsageLog, device: int, steps: int, step_ns: int) -> UsageLog:
     active = np.flatnonzero(np.nan_to_num(log.values).max(axis=1) > _QUIET * np.nanmax(log.values))
     first, last = log.start[active[:1]], log.end[active[-1:]]
+    if last[0] - first[0] > _LONGEST_COARSE_STEP * steps * step_ns + 2 * log.interval_ns:
+        lasts = f"{duration((last[0] - first[0]) / 1e3)}, and the traced step takes {duration(step_ns / 1e3)}"
+        raise _cannot_align(log, f"it is active for {lasts}. {_advice(steps)}")
     means = np.column_stack([Curve.of(log, column).mean(first, last) for column in range(len(log.metrics))])
     busy = analysis.busy(device)
     return _on_trace_clock(log, device, busy.start[:1], busy.end[-1:], means)

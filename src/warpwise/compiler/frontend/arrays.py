@@ -208,8 +208,8 @@ def item_of(builder: Builder, items: tuple[Value, ...], index: Value) -> Value:
         ends = (index.start, index.stop, index.step)
         if known(index.step) == 0 or not all(is_none(end) or isinstance(known(end), int) for end in ends):
             raise Unsupported("a tuple can be sliced only by integers that are known at compile time")
-        start, stop, step = map(known, ends)
-        return items[slice(start, stop, step)]
+        bounds: list[Any] = [known(end) for end in ends]
+        return items[slice(*bounds)]
     position = builder.atom(builder.integer(index, "an index"))
     if not items or (isinstance(position, ir.Const) and not -len(items) <= position.value < len(items)):
         raise Unsupported(f"this index is out of range for {describe(items)}")

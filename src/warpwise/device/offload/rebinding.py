@@ -83,7 +83,7 @@ class Rebinder:
     def _import(
         self, name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
     ) -> Any:
-        """`import numpy` in the function's body. NumPy's own C code imports its private parts this way too."""
+        """`import numpy` in the function's body. NumPy's own C code comes here too, and is let be."""
         package, *path = name.split(".")
         if package != "numpy" or level or isinstance(names, list) or any(each[:1] == "_" for each in path):
             return builtins.__import__(name, scope, local, names, level)

@@ -54,7 +54,7 @@ def loop(first, last, {parameters}, partials, counts, size):
 _PLAIN = {"take": "near = step(near, term)", "fold": "total = step(total, near)", "result": "total"}
 _REAL_SUM = _PLAIN | {
     # Knuth's two-sum keeps what each addition rounds away.
-    "fold": "new = total + near; part = new - total; lost += (total - (new - part)) + (near - part); total = new",
+    "fold": "t = total + near; part = t - total; lost += (total - (t - part)) + (near - part); total = t",
     "result": "total + lost if lost == lost else total",
 }
 _REAL_EXTREME = {

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from warpwise.device import cache
 from warpwise.device.backends.cpu import memory, threads
 from warpwise.device.backends.cpu.memory import Array
 from warpwise.device.backends.protocol import (
@@ -80,9 +81,10 @@ class MapReduce:
         return Reduced(value, kept, Finished(started, time.time_ns()))
 
     def _compile(self) -> Callable[..., None]:
-        from warpwise.device.backends.cpu.loops import reduce_loop
+        with cache.preparing():
+            from warpwise.device.backends.cpu.loops import reduce_loop
 
-        return reduce_loop(self._expression, self._reduction, _CHUNK)
+            return reduce_loop(self._expression, self._reduction, _CHUNK)
 
     def _compiled(self, arrays: list[Array], size: int) -> threads.Body:
         loop = self._loop = self._loop or self._compile()

@@ -106,7 +106,7 @@ class CudaQueue:
         self._scratch: tuple[int, Any] = (0, None)
 
     def run(self, action: Callable[..., object], *arguments: Any) -> Timed:
-        """Calls `action`, which puts work on this stream, between two events. No other thread comes between."""
+        """Calls `action`, which puts work on this stream, between two events, with other threads kept out."""
         clock = self._clock
         try:
             if runtime.getDevice() != self._ordinal:

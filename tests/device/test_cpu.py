@@ -1,0 +1,90 @@
+"""What is particular to the CPU back end: its threads, and how fast a new process starts."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from tests.device.reference import assert_sum, random
+from tests.support import run_python
+from warpwise.device import cache
+from warpwise.device.backends.cpu import threads
+
+WORK = """
+import sys, numpy as np, warpwise as ww
+with ww.Gpu(ww.GpuConfig("cpu")) as gpu:
+    x = np.random.default_rng(0).standard_normal(1 << 22, dtype=np.float32)
+    print(gpu.reduce_sum(x)[0].hex(), gpu.get_dispatcher_stats().kernels_compiled, "numba" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize(("count", "grain"), [(1, 1), (2, 1), (1000, 1), (1001, 64), (5, 100)])
+def test_a_range_is_covered_exactly_once(count, grain):
+    parts = []
+    threads.run(count, lambda start, stop: parts.append(range(start, stop)), grain)
+    assert sorted(index for part in parts for index in part) == list(range(count))
+
+
+def test_the_earliest_error_is_raised_after_all_parts_have_ended():
+    running = set()
+
+    def body(start, stop):
+        running.add(start)
+        threading.Event().wait(0.01)
+        running.remove(start)
+        raise KeyError(start)
+
+    with pytest.raises(KeyError, match=r"^0$"):
+        threads.run(100, body)
+    assert not running
+
+
+def test_calls_may_nest():
+    cells = np.zeros((40, 40), int)
+
+    def rows(start, stop):
+        threads.run(40, lambda first, last: cells[start:stop, first:last].__iadd__(1))
+
+    threads.run(40, rows)
+    assert (cells == 1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int32"])
+def test_compiled_sums_match_numpy(cpu, dtype):
+    x = random((1 << 22) + 5, dtype)
+    assert_sum(cpu.reduce_sum(x)[0], x)
+
+
+def test_a_new_process_compiles_nothing_and_one_core_gives_the_same_sum(tmp_path):
+    env = {"WARPWISE_CACHE_DIR": str(tmp_path)}
+    total, *cold = run_python("-c", WORK, env=env).stdout.split()
+    one_core = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    assert cold == ["1", "True"]
+    assert run_python("-c", one_core + WORK, env=env).stdout.split() == [total, "0", "False"]
+
+
+def test_a_forked_child_has_threads_of_its_own():
+    program = """
+import os, numpy as np, warpwise as ww
+gpu, x = ww.Gpu(ww.GpuConfig("cpu")), np.ones(1 << 21, np.float32)
+gpu.vector_add(x, x, x)
+if os.fork() == 0:
+    gpu.vector_add(x, x, x)
+    os._exit(int(x.min()))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run_python("-c", program).stdout == "4\n"
+
+
+def test_a_damaged_cache_entry_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPWISE_CACHE_DIR", str(tmp_path))
+    assert cache.binary("test", ("a",), lambda: b"first") == cache.binary("test", ("a",), bytes) == b"first"
+    (entry,) = (tmp_path / "test").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cache.binary("test", ("a",), lambda: b"second") == b"second"
+
+
+def test_a_cache_that_cannot_be_made_costs_only_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("WARPWISE_CACHE_DIR", str(tmp_path / "file"))
+    assert cache.binary("test", ("b",), lambda: b"built") == b"built"
