@@ -74,7 +74,8 @@ class Host:
             for step in (["rows"] if "LONG_ROWS 0" in text else ["measure", "merge", "normalise"])
         ]
         for name in names:
-            text += f'\nextern "C" int launch_{name}(int g, int b, long long* v) {{ return launch(ww::{name}, g, b, v); }}'
+            text += f'\nextern "C" int launch_{name}(int g, int b, long long* v)'
+            text += f" {{ return launch(ww::{name}, g, b, v); }}"
         library = self._folder / f"{len(self._libraries)}.so"
         checks = ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
         header = ["-include", Path(__file__).with_name("host_cuda.h")]

@@ -40,7 +40,8 @@ def command(
     from warpwise.report.files import print_json, refuse_overwrite
 
     allowed = math.inf if fail_above is None else _fraction(fail_above)
-    refuse_overwrite(html, before, after)
+    if html is not None:
+        refuse_overwrite(html, before, after)
     with reading_progress() as progress:
         found = compare(before, after, progress)
     data = found.to_dict()

@@ -57,6 +57,11 @@ class Numbers:
             return np.dtype(f"{kind}{self.integer.itemsize}")
         return {"b": BOOL, "f": self.real, "c": np.dtype(f"c{2 * self.real.itemsize}")}[kind]
 
+    def fit(self, dtype: DType) -> DType:
+        """`dtype`, or the widest of its kind if the device lacks it."""
+        widest = self.widest(dtype.kind)
+        return widest if dtype.itemsize > widest.itemsize else dtype
+
     def join(self, first: ScalarType, second: ScalarType) -> ScalarType:
         """The type in which two numbers meet."""
         if first.weak and second.weak and {first.dtype.kind, second.dtype.kind} == {"i", "u"}:

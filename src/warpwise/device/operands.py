@@ -85,4 +85,4 @@ def placement(view: Any) -> tuple[object, ...]:
 
 def contiguous(host: NDArray[Any]) -> NDArray[Any]:
     """The array as drivers take it: in C order, aligned, and in this machine's byte order."""
-    return np.require(host, host.dtype.newbyteorder("="), "CA")
+    return np.require(host, host.dtype.newbyteorder("="), ("C", "A"))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,18 +35,14 @@ def vector_add(group: "DeviceGroup", a: Any, b: Any, out: Any) -> ExecutionResul
     a, b, out = _operands(a, b, out)
     operations.check_vector_add(a, b, out)
     inputs = [a.view.reshape(-1), b.view.reshape(-1)]
-    return _fill(
-        group, inputs, out, (a.size,), lambda context, *parts: operations.vector_add(context, *parts, None)
-    )
+    return _fill(group, inputs, out, (a.size,), partial(operations.vector_add, stream=None))
 
 
 def softmax(group: "DeviceGroup", a: Any, out: Any) -> ExecutionResult:
     a, out = _operands(a, out)
     operations.check_softmax(a, out)
     rows = a.view.reshape(math.prod(a.shape[:-1]), a.shape[-1])
-    return _fill(
-        group, [rows], out, rows.shape, lambda context, *parts: operations.softmax(context, *parts, None)
-    )
+    return _fill(group, [rows], out, rows.shape, partial(operations.softmax, stream=None))
 
 
 def matrix_multiply(group: "DeviceGroup", a: Any, b: Any, out: Any, dims: Any) -> ExecutionResult:
@@ -115,7 +112,7 @@ def _total(
     group: "DeviceGroup", operands: list[Foreign], job: Callable[..., Any]
 ) -> tuple[float, ExecutionResult]:
     flat = [operand.view.reshape(-1) for operand in operands]
-    outcomes = _shared_out(group, flat, lambda context, *parts: job(context, *parts, None))
+    outcomes = _shared_out(group, flat, partial(job, stream=None))
     return add_up([value for value, _ in outcomes]), _joined([result for _, result in outcomes])
 
 

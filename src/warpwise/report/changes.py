@@ -38,7 +38,7 @@ def tables(data: Row) -> list[tuple[str, str, list[Row]]]:
 
 
 def label(row: Row) -> str:
-    return row.get("short_name", row["name"])
+    return str(row.get("short_name", row["name"]))
 
 
 def side(time_us: float | None) -> str:

@@ -131,7 +131,8 @@ class ParallelIterator(Generic[T]):
         """Adds in fixed blocks, so that a float sum is the same on every run and executor."""
         with self._run() as run:
             fold = Fold("sum")
-            return fold.total(run.values(fold)) if (device := run.on_device()) is None else device.sum()
+            total: Any = fold.total(run.values(fold)) if (device := run.on_device()) is None else device.sum()
+            return total
 
     def count(self) -> int:
         with self._run() as run:

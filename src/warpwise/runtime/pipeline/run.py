@@ -46,7 +46,9 @@ class Run:
         self._bar: ProgressBar | None = None
         self._origin = None if (sink := spans.sink) is None else sink.spawned()
         strand = determinism.current_strand()
-        self._key = strand and strand.begin_pipeline(".".join(map(_traced, plan.stages)) or "par_iter")
+        self._key = (
+            strand.begin_pipeline(".".join(map(_traced, plan.stages)) or "par_iter") if strand else None
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -19,7 +19,6 @@ from warpwise.device.backends.protocol import (
     Code,
     DeviceArray,
     Driver,
-    Expression,
     Launch,
     Map,
     MapReduce,
@@ -29,6 +28,7 @@ from warpwise.device.backends.protocol import (
     Softmax,
     Work,
 )
+from warpwise.device.expressions import Expression
 from warpwise.device.config import DeviceType
 from warpwise.device.selection import Device, describe
 from warpwise.errors import GPUTypeError, KernelError
