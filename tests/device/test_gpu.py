@@ -9,7 +9,7 @@ import pytest
 import warpwise as ww
 from tests.device.backends import open_gpu
 from tests.support import run_cli, run_python
-from warpwise.device import discovery
+from warpwise.device.inventory import discovery
 from warpwise.telemetry import spans
 
 NO_CUDA = {"CUDA_VISIBLE_DEVICES": ""}

@@ -4,8 +4,8 @@ import random
 import pytest
 
 import warpwise as ww
-from warpwise.analysis import arithmetic
-from warpwise.analysis.arithmetic import bytes_moved, flops
+from warpwise.analysis.terms import arithmetic
+from warpwise.analysis.terms.arithmetic import bytes_moved, flops
 from warpwise.readers.trace.model import Inputs
 
 

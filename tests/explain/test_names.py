@@ -1,8 +1,8 @@
 import pytest
 
 from tests.explain.scenes import ADD, CAST
-from warpwise.analysis.categories import Category, kernel_category
-from warpwise.analysis.names import duration, frame_label, is_library_frame, module_class, short_kernel
+from warpwise.analysis.terms.categories import Category, kernel_category
+from warpwise.analysis.terms.names import duration, frame_label, is_library_frame, module_class, short_kernel
 
 
 @pytest.mark.parametrize(

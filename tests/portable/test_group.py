@@ -8,7 +8,7 @@ import pytest
 import warpwise as ww
 from tests.portable.support import software_device
 from tests.support import run_cli
-from warpwise.device import discovery
+from warpwise.device.inventory import discovery
 
 VALUES = np.arange(1001, dtype=np.float32)
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.trace.builder import TraceBuilder
 from tests.trace.samples import ODD, assert_adds_up, nodes_named, report_of, walk
+from warpwise.analysis.calls.tree import MAX_DEPTH
 from warpwise.analysis.summary import summarise
-from warpwise.analysis.tree import MAX_DEPTH
 
 
 def paths(t):

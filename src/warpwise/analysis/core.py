@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from warpwise.analysis.attribution import Attribution
+from warpwise.analysis.calls.attribution import Attribution
+from warpwise.analysis.calls.modules import ModuleWork, module_that_made, work_by_module
+from warpwise.analysis.calls.phases import Phase, phase_of_work, phase_spans
+from warpwise.analysis.calls.selection import select_device, select_step
+from warpwise.analysis.calls.steps import Step, find_steps, step_of_work
+from warpwise.analysis.calls.tree import MAX_DEPTH, Tree, build_tree
 from warpwise.analysis.intervals import Intervals, union
-from warpwise.analysis.modules import ModuleWork, module_that_made, work_by_module
-from warpwise.analysis.phases import Phase, phase_of_work, phase_spans
-from warpwise.analysis.selection import select_device, select_step
-from warpwise.analysis.steps import Step, find_steps, step_of_work
-from warpwise.analysis.tree import MAX_DEPTH, Tree, build_tree
 from warpwise.readers.trace.model import Ints, Kind, Mask, Trace
 
 __all__ = ["Analysis", "Phase", "analyse"]

@@ -6,8 +6,8 @@ from warpwise.analysis.findings.finding import Finding
 from warpwise.analysis.findings.scene import Scene
 from warpwise.analysis.grouping import matching
 from warpwise.analysis.intervals import union
-from warpwise.analysis.names import duration, percent
-from warpwise.analysis.places import ROOT
+from warpwise.analysis.terms.names import duration, percent
+from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Kind
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warpwise.analysis import authors, remarks
-from warpwise.analysis.categories import Category
+from warpwise.analysis import remarks
 from warpwise.analysis.core import Analysis, Phase
 from warpwise.analysis.findings.ranking import find_all
 from warpwise.analysis.findings.scene import Scene
 from warpwise.analysis.grouping import groups, heaviest
-from warpwise.analysis.names import short_kernel
-from warpwise.analysis.shapes import shape_rows
 from warpwise.analysis.summary import summarise
+from warpwise.analysis.terms import authors
+from warpwise.analysis.terms.categories import Category
+from warpwise.analysis.terms.names import short_kernel
+from warpwise.analysis.terms.shapes import shape_rows
 from warpwise.readers.trace.model import Ints, Kind
 
 if TYPE_CHECKING:  # a report without them does not pay for their import

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from warpwise.analysis.calls.nesting import sums
 from warpwise.analysis.core import Analysis, Phase
-from warpwise.analysis.nesting import sums
 from warpwise.analysis.timeline import timeline
 from warpwise.readers.trace.model import Kind
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from warpwise.errors import ConfigError
 
 if TYPE_CHECKING:
-    from warpwise.device.selection import Device
+    from warpwise.device.inventory.selection import Device
 
 
 class Choice(StrEnum):

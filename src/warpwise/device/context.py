@@ -9,17 +9,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.device import cache, interop
+from warpwise.device import cache
+from warpwise.device.accounting.ledger import Ledger
+from warpwise.device.accounting.stats import ExecutionResult, MemoryInfo
 from warpwise.device.backends.protocol import ELEMENT_TYPES, DeviceArray, Dim3, Driver, Finished, Work
-from warpwise.device.buffer import Buffer
 from warpwise.device.config import Access, StreamOptions
 from warpwise.device.dispatcher import KernelDispatcher, Program
-from warpwise.device.ledger import Ledger
-from warpwise.device.operands import WRITES, Foreign, Operand, Storage, contiguous
-from warpwise.device.pool import Pool
-from warpwise.device.selection import describe
-from warpwise.device.staging import Staging
-from warpwise.device.stats import ExecutionResult, MemoryInfo
+from warpwise.device.inventory.selection import describe
+from warpwise.device.memory import interop
+from warpwise.device.memory.buffer import Buffer
+from warpwise.device.memory.operands import WRITES, Foreign, Operand, Storage, contiguous
+from warpwise.device.memory.pool import Pool
+from warpwise.device.memory.staging import Staging
 from warpwise.device.streams import Stream
 from warpwise.errors import GPUError, GPUTypeError, GPUValueError
 from warpwise.telemetry import spans
@@ -231,7 +232,7 @@ class DeviceContext:
         arrays = []
         for operand, use in zip(operands, uses, strict=True):
             if use & operand.forbidden:
-                raise _forbidden(name, operand, operands.index(operand) + 1)
+                raise _forbidden(name, operands, uses)
             if type(operand) is Storage and not operand.block.shared:
                 operand.block.order(queue, use & WRITES)
                 arrays.append(operand.array)
@@ -294,7 +295,9 @@ class DeviceContext:
         )
 
 
-def _forbidden(name: str, operand: Operand, position: int) -> GPUValueError:
+def _forbidden(name: str, operands: Sequence[Operand], uses: Sequence[int]) -> GPUValueError:
+    index = next(index for index, use in enumerate(uses) if use & operands[index].forbidden)
+    operand, position = operands[index], index + 1
     if operand.forbidden == WRITES:
         state = "read_only" if isinstance(operand, Storage) else "a read-only array"
         return GPUValueError(f"{name} writes its array number {position}, which is {state}")

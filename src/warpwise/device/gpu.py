@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
-from warpwise.device import allocation, choosing, default, discovery, health, interop, operations, sharded
-from warpwise.device.buffer import Buffer
+from warpwise.device import default, operations, sharded
+from warpwise.device.accounting import health
+from warpwise.device.accounting.ledger import Ledger
+from warpwise.device.accounting.metrics import KernelMetrics, MetricsCollector, MetricsSummary
+from warpwise.device.accounting.stats import ExecutionResult, GpuStats, HealthStatus, MemoryInfo
 from warpwise.device.config import (
     Backend,
     BufferOptions,
@@ -19,10 +22,10 @@ from warpwise.device.config import (
 )
 from warpwise.device.context import DeviceContext
 from warpwise.device.dispatcher import DispatcherStats, KernelDispatcher
-from warpwise.device.ledger import Ledger
-from warpwise.device.metrics import KernelMetrics, MetricsCollector, MetricsSummary
-from warpwise.device.selection import Device, DeviceSelector, is_gpu
-from warpwise.device.stats import ExecutionResult, GpuStats, HealthStatus, MemoryInfo
+from warpwise.device.inventory import choosing, discovery
+from warpwise.device.inventory.selection import Device, DeviceSelector, is_gpu
+from warpwise.device.memory import allocation, interop
+from warpwise.device.memory.buffer import Buffer
 from warpwise.device.streams import Event, Stream
 from warpwise.errors import ConfigError, GPUError, GPUTypeError
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, TypeVar
 
 from warpwise.device.config import LoadBalanceStrategy, MultiGpuConfig, whole_number
-from warpwise.device.selection import Device, describe
+from warpwise.device.inventory.selection import Device, describe
 from warpwise.errors import ConfigError, GPUError, GPUMemoryError, GPUValueError, KernelError
 from warpwise.telemetry import spans
 

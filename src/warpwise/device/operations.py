@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from warpwise.device import expressions
+from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.backends.protocol import DeviceArray, MapReduce, Reduced, Work
-from warpwise.device.buffer import fits
 from warpwise.device.config import MatrixDims
 from warpwise.device.context import DeviceContext
-from warpwise.device.operands import OVERWRITE, READ, Foreign, Operand, Storage, placement
-from warpwise.device.stats import ExecutionResult
+from warpwise.device.memory.buffer import fits
+from warpwise.device.memory.operands import OVERWRITE, READ, Foreign, Operand, Storage, placement
 from warpwise.device.streams import Stream
 from warpwise.errors import GPUTypeError, GPUValueError
 

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from warpwise.compiler.pipeline import dialect_named, render_chain
 from warpwise.compiler.render.base import RenderedFunction, Renderer
 from warpwise.compiler.types import Numbers
-from warpwise.device import default, interop, operations, sharded
+from warpwise.device import default, operations, sharded
 from warpwise.device.backends.protocol import DeviceArray, Reduced, Reduction, Work, flag_dtype
 from warpwise.device.context import DeviceContext
 from warpwise.device.expressions import Expression, Function, Stage
-from warpwise.device.interop import is_array
-from warpwise.device.operands import OVERWRITE, READ, Operand
-from warpwise.device.selection import describe
+from warpwise.device.inventory.selection import describe
+from warpwise.device.memory import interop
+from warpwise.device.memory.interop import is_array
+from warpwise.device.memory.operands import OVERWRITE, READ, Operand
 from warpwise.errors import GPUTypeError, KernelError
 
 __all__ = ["DevicePipeline", "is_array"]

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.device import interop, operations
+from warpwise.device import operations
+from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.backends.protocol import Finished
-from warpwise.device.buffer import Buffer
 from warpwise.device.context import DeviceContext
-from warpwise.device.operands import WRITES, Foreign
-from warpwise.device.stats import ExecutionResult
+from warpwise.device.memory import interop
+from warpwise.device.memory.buffer import Buffer
+from warpwise.device.memory.operands import WRITES, Foreign
 from warpwise.errors import GPUValueError
 
 if TYPE_CHECKING:

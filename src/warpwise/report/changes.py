@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warpwise.analysis.names import duration
+from warpwise.analysis.terms.names import duration
 
 Row = dict[str, Any]
 

@@ -11,13 +11,13 @@ class GPURuntime:
 
     def is_available(self) -> bool:
         """Whether there is a real GPU, and the runtime may use it."""
-        from warpwise.device import discovery, selection
+        from warpwise.device.inventory import discovery, selection
 
         return self._enabled and selection.is_gpu(discovery.best_device())
 
     def get_memory_stats(self) -> dict[str, float | None]:
         """`used_mb`, `free_mb` and `total_mb` of the GPU, over all processes where it can tell."""
-        from warpwise.device import discovery
+        from warpwise.device.inventory import discovery
 
         free = total = None
         if self.is_available():
@@ -34,7 +34,7 @@ class GPURuntime:
         """Utilisation and megabytes in use, for telemetry. Does not start CUDA."""
         if not self._enabled:
             return None, None
-        from warpwise.device import discovery, nvidia
+        from warpwise.device.inventory import discovery, nvidia
 
         address = discovery.known_cuda_address()
         return nvidia.utilization_percent(address), _megabytes(nvidia.used_bytes(address))

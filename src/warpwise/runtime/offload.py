@@ -6,9 +6,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
 
-from warpwise.device import default, discovery
+from warpwise.device import default
 from warpwise.device.config import Backend, whole_number
-from warpwise.device.selection import describe
+from warpwise.device.inventory import discovery
+from warpwise.device.inventory.selection import describe
 from warpwise.errors import ConfigError, GPUError, GPUMemoryError
 
 if TYPE_CHECKING:

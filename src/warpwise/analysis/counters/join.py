@@ -6,7 +6,7 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.counters.matching import UNMATCHED, Launches, match_step, repeat_over_steps
-from warpwise.analysis.names import counted
+from warpwise.analysis.terms.names import counted
 from warpwise.errors import FormatError
 from warpwise.ncu.diagnosis import Defect, DiagnosedReport, Diagnosis, diagnose_file
 from warpwise.ncu.signature import function_name

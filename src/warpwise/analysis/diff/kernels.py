@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from warpwise.analysis.diff.changes import FORMAT, Row, change, paired
-from warpwise.analysis.names import short_kernel
+from warpwise.analysis.terms.names import short_kernel
 from warpwise.ncu.diagnosis import DiagnosedReport, Diagnosis
 
 Launches = dict[str, list[Diagnosis]]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 
 from warpwise.analysis.diff.changes import FORMAT, Row, change, paired
-from warpwise.analysis.names import counted, frame_label, frame_source, percent, short_kernel
+from warpwise.analysis.terms.names import counted, frame_label, frame_source, percent, short_kernel
 
 Times = Iterable[tuple[str, float]]
 

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from warpwise.analysis.arithmetic import tensors
-from warpwise.analysis.categories import LAYOUT_CONVERSION, Category
 from warpwise.analysis.core import Phase
 from warpwise.analysis.findings.finding import Finding
 from warpwise.analysis.findings.optimizers import STEP_ANNOTATION, optimizer_words
 from warpwise.analysis.findings.scene import Scene, Words
 from warpwise.analysis.grouping import heaviest, matching, operator_names
 from warpwise.analysis.intervals import union
-from warpwise.analysis.names import counted, duration, percent, short_kernel, size
-from warpwise.analysis.places import ROOT
+from warpwise.analysis.terms.arithmetic import tensors
+from warpwise.analysis.terms.categories import LAYOUT_CONVERSION, Category
+from warpwise.analysis.terms.names import counted, duration, percent, short_kernel, size
+from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from warpwise.analysis.calls.tree import MAX_DEPTH
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.tree import MAX_DEPTH
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Table
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from warpwise.analysis.findings.finding import SMALLEST_SHARE, Finding
 from warpwise.analysis.findings.scene import Scene
-from warpwise.analysis.names import short_kernel
+from warpwise.analysis.terms.names import short_kernel
 
 if TYPE_CHECKING:
     from warpwise.analysis.counters.join import Counters

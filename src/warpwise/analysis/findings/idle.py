@@ -12,8 +12,8 @@ from warpwise.analysis.findings.scene import Scene, Words
 from warpwise.analysis.findings.waits import mid_step_waits
 from warpwise.analysis.grouping import heaviest
 from warpwise.analysis.intervals import union
-from warpwise.analysis.names import counted, duration, times
-from warpwise.analysis.places import ROOT
+from warpwise.analysis.terms.names import counted, duration, times
+from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind
 

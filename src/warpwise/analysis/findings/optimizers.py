@@ -5,7 +5,7 @@ import numpy as np
 from warpwise.analysis.findings.finding import Finding
 from warpwise.analysis.findings.scene import Scene, Words
 from warpwise.analysis.grouping import matching
-from warpwise.analysis.names import counted
+from warpwise.analysis.terms.names import counted
 from warpwise.readers.trace.model import Ints, Kind
 
 STEP_ANNOTATION = "Optimizer.step#"

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpwise.analysis.categories import categorise
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.findings.finding import SMALLEST_SHARE, Finding, Place
 from warpwise.analysis.grouping import groups, heaviest, matching, operator_names
-from warpwise.analysis.places import ROOT, Places
+from warpwise.analysis.terms.categories import categorise
+from warpwise.analysis.terms.places import ROOT, Places
 from warpwise.readers.trace.model import Ints, Kind, Mask
 
 PLACES_LISTED = 5

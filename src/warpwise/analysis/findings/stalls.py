@@ -3,8 +3,8 @@
 import re
 
 from warpwise.analysis.findings.scene import Scene
-from warpwise.analysis.names import frame_label, frame_source, short_kernel
-from warpwise.analysis.places import ROOT
+from warpwise.analysis.terms.names import frame_label, frame_source, short_kernel
+from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.model import Kind
 
 # The first pattern that matches the path to the gap's place gives the advice.

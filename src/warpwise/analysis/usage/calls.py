@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warpwise.analysis.calls.nesting import search
 from warpwise.analysis.core import Analysis, Phase
 from warpwise.analysis.intervals import expand
-from warpwise.analysis.names import function_name, module_class, module_name
-from warpwise.analysis.nesting import search
+from warpwise.analysis.terms.names import function_name, module_class, module_name
 from warpwise.errors import QueryError
 from warpwise.readers.trace.model import Ints, Kind
 

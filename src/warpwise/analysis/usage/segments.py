@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from warpwise.analysis.categories import Category, kernel_category
 from warpwise.analysis.grouping import by_name
 from warpwise.analysis.intervals import Intervals, union
+from warpwise.analysis.terms.categories import Category, kernel_category
 from warpwise.readers.trace.model import Ints, Kind, Mask, Work
 from warpwise.readers.usage.log import Floats
 

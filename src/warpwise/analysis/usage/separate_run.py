@@ -6,7 +6,7 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.intervals import expand, union
-from warpwise.analysis.names import counted, duration
+from warpwise.analysis.terms.names import counted, duration
 from warpwise.analysis.usage.curve import Curve
 from warpwise.analysis.usage.segments import Template, choose_cuts, computing, edges_of, template_of
 from warpwise.analysis.usage.step_fitting import fit

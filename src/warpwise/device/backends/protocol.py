@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from warpwise.device.config import DeviceType
 from warpwise.device.expressions import Expression
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 
 ELEMENT_TYPES = tuple(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")))
 

@@ -21,7 +21,7 @@ from warpwise.compiler.types import (
     TupleType,
     part_of,
 )
-from warpwise.device import interop
+from warpwise.device.memory import interop
 from warpwise.errors import KernelError
 
 Signature = tuple[ScalarType | ArrayType, ...]

@@ -8,13 +8,13 @@ from warpwise.compiler.diagnostics import LanguageError
 from warpwise.compiler.frontend.translate import python_function
 from warpwise.compiler.pipeline import dialect_named
 from warpwise.compiler.render.base import RenderedKernel
+from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.backends.protocol import Dim3
 from warpwise.device.config import Backend
 from warpwise.device.context import DeviceContext
 from warpwise.device.kernels.decorator import Kernel, function_in, stream_or_none
 from warpwise.device.kernels.geometry import Geometry, count, dimensions
 from warpwise.device.kernels.launcher import Launcher, dialect_of
-from warpwise.device.stats import ExecutionResult
 from warpwise.device.streams import Stream
 from warpwise.errors import KernelError
 

@@ -13,12 +13,12 @@ from warpwise import lang
 from warpwise.compiler.frontend.source import run_text
 from warpwise.compiler.frontend.translate import python_function
 from warpwise.compiler.pipeline import dialect_named
+from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.config import Backend
 from warpwise.device.default import gpu_for
 from warpwise.device.kernels.arguments import Signature, parse_signatures
 from warpwise.device.kernels.geometry import Geometry, count, dimensions
 from warpwise.device.kernels.launcher import Launcher
-from warpwise.device.stats import ExecutionResult
 from warpwise.device.streams import Stream
 from warpwise.errors import KernelError
 

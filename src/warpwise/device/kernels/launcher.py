@@ -15,14 +15,14 @@ from warpwise.compiler.frontend.captures import Captures
 from warpwise.compiler.pipeline import dialect_named, render_watched
 from warpwise.compiler.render.base import RenderedKernel, Renderer
 from warpwise.compiler.types import FLOAT32, INT32, SUPPORTED, ArgumentType
-from warpwise.device import operands
+from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.backends.protocol import Code, DeviceArray, Driver, Launch, Work
-from warpwise.device.buffer import Buffer
 from warpwise.device.config import Backend, GpuConfig
 from warpwise.device.context import DeviceContext
 from warpwise.device.kernels import arguments
 from warpwise.device.kernels.geometry import Geometry, check_limits
-from warpwise.device.stats import ExecutionResult
+from warpwise.device.memory import operands
+from warpwise.device.memory.buffer import Buffer
 from warpwise.device.streams import Stream
 from warpwise.errors import GPUTypeError, GPUValueError, KernelError
 

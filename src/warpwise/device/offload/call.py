@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.device import interop
 from warpwise.device.backends.portable.timing import series
 from warpwise.device.backends.protocol import DeviceArray, Work
-from warpwise.device.buffer import Buffer
 from warpwise.device.context import DeviceContext
+from warpwise.device.memory import interop
+from warpwise.device.memory.buffer import Buffer
+from warpwise.device.memory.operands import contiguous
 from warpwise.device.offload.rebinding import NotPortable, Rebinder
-from warpwise.device.operands import contiguous
 
 _DEEPEST = 16  # containers within containers; the arrays of deeper ones are left as they are
 

@@ -95,7 +95,8 @@ def _path_in_numpy(value: Any) -> tuple[str, ...] | None:
     if isinstance(value, ModuleType):
         name = value.__name__
     elif isinstance(value, np.ufunc):
-        name = f"numpy.{value.__name__}" if getattr(np, value.__name__, None) is value else ""
+        own = value.__name__
+        name = f"numpy.{own}" if value is getattr(np, own, None) else ""
     elif callable(value) and not isinstance(value, type):
         module, own = str(getattr(value, "__module__", "")), str(getattr(value, "__name__", ""))
         name = f"{module}.{own}" if getattr(sys.modules.get(module), own, None) is value else ""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.names import frame_label, frame_source, metric_label, short_kernel
+from warpwise.analysis.terms.names import frame_label, frame_source, metric_label, short_kernel
 from warpwise.analysis.usage.attribution import Usage
 from warpwise.readers.trace.model import MODULE_PREFIX, Ints
 

@@ -11,7 +11,7 @@ import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from warpwise.analysis import names
+from warpwise.analysis.terms import names
 from warpwise.report.html import changes, charts, roofline, sections
 
 if TYPE_CHECKING:

@@ -3,7 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from warpwise.analysis.names import counted, duration, frame_label, frame_source, metric_label, percent, size
+from warpwise.analysis.terms.names import (
+    counted,
+    duration,
+    frame_label,
+    frame_source,
+    metric_label,
+    percent,
+    size,
+)
 from warpwise.report.html.tables import (
     Cell,
     Column,

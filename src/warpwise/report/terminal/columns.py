@@ -6,7 +6,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
-from warpwise.analysis.names import metric_label, percent
+from warpwise.analysis.terms.names import metric_label, percent
 from warpwise.report.text import plain
 
 WIDE = 100

@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
-from warpwise.analysis.names import counted, duration, frame_source, percent
-from warpwise.analysis.places import SEPARATOR
+from warpwise.analysis.terms.names import counted, duration, frame_source, percent
+from warpwise.analysis.terms.places import SEPARATOR
 from warpwise.report.terminal.columns import WIDE, tail
 from warpwise.report.text import plain, printable
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from warpwise.analysis.names import frame_label, frame_source, module_class, short_kernel
+from warpwise.analysis.terms.names import frame_label, frame_source, module_class, short_kernel
 from warpwise.readers.trace.model import MODULE_PREFIX
 
 Node = dict[str, Any]

@@ -25,7 +25,8 @@ class Chunk(Job):
         tally: Tally,
         report: Callable[["Chunk"], object],
     ) -> None:
-        self.func, self.args, self.kwargs = work, (feed,), {}
+        self.func = work  # type: ignore[assignment]  # mypy does not see that a named tuple can be callable
+        self.args, self.kwargs = (feed,), {}
         self.work, self.feed, self.items = work, feed, len(feed.items)
         self.executor, self.context = executor, context
         self.made = time.perf_counter()

@@ -5,7 +5,6 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from warpwise.errors import SchedulerError
 from warpwise.runtime.job import Job, Result
@@ -39,7 +38,7 @@ class RemoteTraceback(Exception):
 class Parcel:
     """A function that many jobs share. It is packed once, and goes to each of our workers once."""
 
-    def __init__(self, func: Callable[..., Any], checked: bool = False, seconds: float | None = None) -> None:
+    def __init__(self, func: object, checked: bool = False, seconds: float | None = None) -> None:
         self.packet, self.keepsakes = pack(func, thorough=checked, seconds=seconds)
         self.log_level = lowest_log_level() if checked else None
         self.checked = checked  # the move was ours, not the user's, and must change nothing

@@ -13,7 +13,7 @@ from warpwise.device.backends.cpu.skeletons import ArrayMap, CompiledMap, MapRed
 from warpwise.device.backends.cpu.softmax import softmax
 from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Finished, Limits, Reduction, Work
 from warpwise.device.expressions import Expression
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 
 _WORTH_A_THREAD = 100_000  # operations, as a kernel's cost counts them
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.device import interop
 from warpwise.device.backends.cpu import host, threads
 from warpwise.device.backends.protocol import DeviceArray, Finished, Work
+from warpwise.device.memory import interop
 from warpwise.errors import GPUMemoryError
 
 Array = NDArray[Any]

@@ -5,7 +5,7 @@ from typing import Any
 
 from warpwise.device.backends.protocol import ELEMENT_TYPES, Driver, Found
 from warpwise.device.config import DeviceType
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 from warpwise.errors import GPUError, MissingExtraError
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from cupy.cuda import driver, runtime
 from numpy.typing import NDArray
 
-from warpwise.device import nvidia
 from warpwise.device.backends import protocol
 from warpwise.device.backends.cuda import programs
 from warpwise.device.backends.cuda.calls import on_device
@@ -20,7 +19,8 @@ from warpwise.device.backends.cuda.toolkit import CudaToolkit
 from warpwise.device.backends.cuda.transfers import Transfers
 from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Limits, Reduction, Work
 from warpwise.device.expressions import Expression
-from warpwise.device.selection import Device, describe
+from warpwise.device.inventory import nvidia
+from warpwise.device.inventory.selection import Device, describe
 from warpwise.errors import GPUError, GPUMemoryError, KernelError
 
 

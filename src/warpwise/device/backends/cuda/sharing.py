@@ -6,10 +6,10 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from warpwise.device import interop
 from warpwise.device.backends.cuda.calls import on_device
 from warpwise.device.backends.cuda.queues import CudaQueue, Timed
 from warpwise.device.backends.protocol import DeviceArray, Work
+from warpwise.device.memory import interop
 
 
 class CudaSharing:

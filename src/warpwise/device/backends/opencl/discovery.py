@@ -8,7 +8,7 @@ from typing import Any
 from warpwise.device.backends.portable import identity
 from warpwise.device.backends.protocol import Driver, Found
 from warpwise.device.config import DeviceType
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 from warpwise.errors import GPUError, MissingExtraError
 
 _LEAST_VERSION = (1, 2)

@@ -16,7 +16,7 @@ from warpwise.device import cache
 from warpwise.device.backends.portable.driver import PortableDriver
 from warpwise.device.backends.portable.timing import DeviceClock, Reading, Series, TimedWork
 from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Launch, Limits, Work
-from warpwise.device.selection import Device, describe
+from warpwise.device.inventory.selection import Device, describe
 from warpwise.errors import GPUError, GPUMemoryError, KernelError
 
 # Larger blocks run on no GPU, and on a CPU they can overflow a thread's stack.

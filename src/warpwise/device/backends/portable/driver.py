@@ -28,9 +28,9 @@ from warpwise.device.backends.protocol import (
     Softmax,
     Work,
 )
-from warpwise.device.expressions import Expression
 from warpwise.device.config import DeviceType
-from warpwise.device.selection import Device, describe
+from warpwise.device.expressions import Expression
+from warpwise.device.inventory.selection import Device, describe
 from warpwise.errors import GPUTypeError, KernelError
 
 _ROUNDS = 32  # elements that a thread adds up alone: few enough for a float32 sum to stay as good as NumPy's

@@ -11,7 +11,7 @@ import psutil
 from warpwise.device.backends.portable import identity
 from warpwise.device.backends.protocol import Driver, Found
 from warpwise.device.config import DeviceType
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 from warpwise.errors import GPUError, MissingExtraError
 
 _INTERFACES = ("Vulkan", "Metal", "D3D12")  # best first; OpenGL lists the same adapters again

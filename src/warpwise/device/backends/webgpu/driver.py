@@ -10,7 +10,7 @@ from warpwise.device.backends.portable.driver import PortableDriver
 from warpwise.device.backends.protocol import Code, DeviceArray, Launch, Limits, Work
 from warpwise.device.backends.webgpu.queue import WORD, WebGpuQueue, faults, plain_pipeline, whole_words
 from warpwise.device.backends.webgpu.shader import Shader
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 
 _WANTED = {"timestamp-query", "shader-f16", "shader-int64", "shader-int64-atomic-all-ops"}
 _LARGEST_ELEMENT = 8

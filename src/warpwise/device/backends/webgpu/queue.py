@@ -13,7 +13,7 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from warpwise.device.backends.portable.timing import DeviceClock, Reading, TimedWork
 from warpwise.device.backends.protocol import Dim3, Finished, Work
-from warpwise.device.selection import Device, describe
+from warpwise.device.inventory.selection import Device, describe
 from warpwise.errors import GPUError, GPUMemoryError
 
 WORD = 4  # every copy is of whole words

@@ -14,7 +14,7 @@ from warpwise.device.backends.portable.driver import LoopLimitError
 from warpwise.device.backends.portable.timing import series
 from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Work
 from warpwise.device.backends.webgpu.queue import WebGpuQueue, faults
-from warpwise.device.selection import Device, describe
+from warpwise.device.inventory.selection import Device, describe
 from warpwise.errors import KernelError
 
 _UNIFORM_ALIGNMENT = 16

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from warpwise.device.backends.protocol import DeviceArray, Queue, Work
 from warpwise.device.config import Access
-from warpwise.device.pool import Pool
+from warpwise.device.memory.pool import Pool
 
 # What is done with an operand, as bits. Plain ints, since every launch tests them.
 READS, WRITES, KEEPS = 1, 2, 4  # KEEPS: what is not written must survive

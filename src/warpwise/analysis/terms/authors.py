@@ -7,9 +7,9 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.grouping import matching
-from warpwise.analysis.names import module_class
-from warpwise.analysis.places import ROOT, Places
-from warpwise.analysis.shapes import shape_text
+from warpwise.analysis.terms.names import module_class
+from warpwise.analysis.terms.places import ROOT, Places
+from warpwise.analysis.terms.shapes import shape_text
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from warpwise.device.backends.protocol import DeviceArray, Work
-from warpwise.device.operands import KEEPS, READS, WRITES, Foreign, Operand, Storage, placement
+from warpwise.device.memory.operands import KEEPS, READS, WRITES, Foreign, Operand, Storage, placement
 from warpwise.device.streams import Stream
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpwise.analysis.nesting import Nest
+from warpwise.analysis.calls.nesting import Nest
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Trace
 

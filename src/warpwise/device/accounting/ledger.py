@@ -3,9 +3,9 @@
 import threading
 from collections import Counter, deque
 
+from warpwise.device.accounting.metrics import MetricsCollector
+from warpwise.device.accounting.stats import GpuStats
 from warpwise.device.backends.protocol import Finished, Work
-from warpwise.device.metrics import MetricsCollector
-from warpwise.device.stats import GpuStats
 from warpwise.errors import GPUError
 
 _BATCH = 128

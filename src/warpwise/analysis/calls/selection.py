@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from warpwise.analysis.steps import Step, find_steps, step_of_work
+from warpwise.analysis.calls.steps import Step, find_steps, step_of_work
 from warpwise.errors import ConfigError
 from warpwise.readers.trace.assembly import span_order
 from warpwise.readers.trace.matching import lookup

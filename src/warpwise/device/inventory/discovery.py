@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from warpwise.device.config import Backend
-from warpwise.device.selection import Device, is_gpu, rank
+from warpwise.device.inventory.selection import Device, is_gpu, rank
 from warpwise.errors import WarpwiseError, install_hint
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def missing_cuda_notice() -> str | None:
     """What to tell a user who has an NVIDIA GPU and not the extra that drives it."""
     if find_spec("cupy") is not None:
         return None
-    from warpwise.device import nvidia
+    from warpwise.device.inventory import nvidia
 
     gpu = nvidia.first_gpu()
     return None if gpu is None else word_missing_cuda(*gpu)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.device import interop
 from warpwise.device.config import MemoryMode
-from warpwise.device.operands import WRITES, Storage
-from warpwise.device.selection import describe
+from warpwise.device.inventory.selection import describe
+from warpwise.device.memory import interop
+from warpwise.device.memory.operands import WRITES, Storage
 from warpwise.errors import GPUTypeError, GPUValueError
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from warpwise.analysis.attribution import Attribution
-from warpwise.analysis.names import function_name
+from warpwise.analysis.calls.attribution import Attribution
+from warpwise.analysis.terms.names import function_name
 from warpwise.readers.trace.model import Ints, Kind
 
 

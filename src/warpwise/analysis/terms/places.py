@@ -6,7 +6,7 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.grouping import by_name
-from warpwise.analysis.names import (
+from warpwise.analysis.terms.names import (
     frame_label,
     frame_source,
     is_library_frame,

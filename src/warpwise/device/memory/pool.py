@@ -4,9 +4,9 @@ import threading
 from collections import deque
 from typing import Any
 
+from warpwise.device.accounting.stats import MemoryInfo
 from warpwise.device.backends.protocol import Driver, Queue, Work
-from warpwise.device.selection import describe
-from warpwise.device.stats import MemoryInfo
+from warpwise.device.inventory.selection import describe
 from warpwise.errors import GPUMemoryError
 
 _SMALLEST_BLOCK = 256

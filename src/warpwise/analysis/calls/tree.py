@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from warpwise.analysis.attribution import Attribution
-from warpwise.analysis.callers import Calls, find_callers
-from warpwise.analysis.nesting import sums
+from warpwise.analysis.calls.attribution import Attribution
+from warpwise.analysis.calls.callers import Calls, find_callers
+from warpwise.analysis.calls.nesting import sums
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpwise.analysis.attribution import Attribution
-from warpwise.analysis.names import module_name
-from warpwise.analysis.nesting import Nest
+from warpwise.analysis.calls.attribution import Attribution
+from warpwise.analysis.calls.nesting import Nest
+from warpwise.analysis.terms.names import module_name
 from warpwise.readers.trace.matching import latest_before, lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warpwise.analysis.attribution import Attribution
-from warpwise.analysis.names import function_name
-from warpwise.analysis.nesting import Nest, depths
+from warpwise.analysis.calls.attribution import Attribution
+from warpwise.analysis.calls.nesting import Nest, depths
+from warpwise.analysis.terms.names import function_name
 from warpwise.readers.trace.assembly import span_order
 from warpwise.readers.trace.matching import Interner, lookup, match
 from warpwise.readers.trace.model import Ints, Kind, Mask

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from warpwise.analysis.arithmetic import bytes_moved, flops, tensors
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.grouping import groups, matching
+from warpwise.analysis.terms.arithmetic import bytes_moved, flops, tensors
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from warpwise.analysis.calls.nesting import Nest, search, sums
 from warpwise.analysis.intervals import expand
-from warpwise.analysis.nesting import Nest, search, sums
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind, Mask, Trace
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from warpwise.device.backends.protocol import Work
 from warpwise.device.config import Backend, Choice
-from warpwise.device.selection import Device
+from warpwise.device.inventory.selection import Device
 
 
 class ExecutionResult:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from warpwise.device.buffer import Buffer, as_source
 from warpwise.device.config import Access, BufferOptions, MemoryMode
 from warpwise.device.context import DeviceContext
+from warpwise.device.memory.buffer import Buffer, as_source
 from warpwise.errors import GPUTypeError, GPUValueError
 
 _FLOAT32 = np.dtype("float32")

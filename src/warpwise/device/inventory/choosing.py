@@ -3,9 +3,9 @@
 import warnings
 from typing import Any
 
-from warpwise.device import discovery
 from warpwise.device.config import Backend, GpuConfig, MultiGpuConfig
-from warpwise.device.selection import Device, DeviceSelector, describe, is_gpu, rank
+from warpwise.device.inventory import discovery
+from warpwise.device.inventory.selection import Device, DeviceSelector, describe, is_gpu, rank
 from warpwise.errors import ConfigError, GPUError
 
 

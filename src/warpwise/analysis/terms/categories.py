@@ -7,7 +7,7 @@ import numpy as np
 
 from warpwise.analysis.core import Analysis, Phase
 from warpwise.analysis.grouping import by_name, operator_names
-from warpwise.analysis.names import short_kernel
+from warpwise.analysis.terms.names import short_kernel
 from warpwise.readers.trace.model import Ints, Kind
 
 

@@ -1,0 +1,1 @@
+"""Puts calls and kernels in an author's terms: names, places, categories, shapes and rates."""

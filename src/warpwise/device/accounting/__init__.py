@@ -1,0 +1,1 @@
+"""What a `Gpu` says of its work and its state."""

@@ -1,0 +1,1 @@
+"""The devices of this machine: finding them, describing them, and choosing one."""

@@ -1,0 +1,1 @@
+"""Buffers, the pool behind them, and other libraries' arrays."""
