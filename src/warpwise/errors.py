@@ -1,5 +1,8 @@
 """The exceptions. Each is also the built-in that a Python programmer would catch in its place."""
 
+import shlex
+import sys
+
 
 class WarpwiseError(Exception):
     """Base of every error that Warpwise raises. Its message names the cause and the way out."""
@@ -61,5 +64,5 @@ class MissingExtraError(WarpwiseError, ImportError):
 
 
 def install_hint(extra: str) -> str:
-    """The command that installs an optional part."""
-    return f'run `pip install ".[{extra}]"` in the Warpwise checkout'
+    """The command that adds an optional part to this very environment, however Warpwise came into it."""
+    return f'run `{shlex.quote(sys.executable)} -m pip install "warpwise[{extra}]"`'

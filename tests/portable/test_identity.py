@@ -68,4 +68,4 @@ def test_a_missing_library_names_its_extra(backend, library):
         f"import sys; sys.modules[{library!r}] = None; import warpwise as ww;"
         f"ww.Gpu(ww.GpuConfig(preferred_backend={backend!r}, allow_fallback=False))"
     )
-    assert f'pip install ".[{backend}]"' in run_python("-c", script).stderr
+    assert f'pip install "warpwise[{backend}]"' in run_python("-c", script).stderr
