@@ -4,11 +4,13 @@ import re
 
 import pytest
 
+from tests.device.backends import open_gpu
 from tests.support import EXAMPLES, ROOT, run_python
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *EXAMPLES.rglob("*.md")])
 # A block fenced as `python notest` needs a GPU or a file of the reader's.
 RUNNABLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BACKEND_ASKED_FOR = re.compile(r'backend[=(]"(\w+)"')
 LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)(?:#([^)]+))?\)")
 CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 
@@ -24,8 +26,11 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if RUNNABLE.search(page.read_text())], ids=name)
 def test_examples_run(page, tmp_path):
+    code = "\n".join(RUNNABLE.findall(page.read_text()))
+    for backend in set(BACKEND_ASKED_FOR.findall(code)):
+        open_gpu(backend).close()
     (tmp_path / "examples").symlink_to(EXAMPLES)
-    (tmp_path / "page.py").write_text("\n".join(RUNNABLE.findall(page.read_text())))
+    (tmp_path / "page.py").write_text(code)
     done = run_python("page.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
 

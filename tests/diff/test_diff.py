@@ -58,6 +58,30 @@ def test_different_step_counts_compare_by_step(tmp_path):
     assert {row["status"] for table in TABLES for row in data[table]} == {"same"}
 
 
+def test_unmarked_steps_are_counted_by_the_optimizer(tmp_path):
+    def unmarked(steps):
+        t = TraceBuilder()
+        for start in range(0, steps * 1000, 1000):
+            t.annotation("Optimizer.step#SGD.step", start, 1000)
+            t.kernel("update", launch=start + 10, start=start + 20, dur=300)
+        return t.write(tmp_path / f"{steps}.json")
+
+    data = ww.diff(unmarked(3), unmarked(5)).to_dict()
+    assert (data["before"]["steps"], data["after"]["steps"], data["warnings"]) == (3, 5, [])
+    assert data["device_time"]["before_us"] == data["kernels"][0]["after_us"] == 300
+    assert data["step_time"]["before_us"] == data["step_time"]["after_us"] == 1000
+
+
+def test_a_function_pairs_up_when_its_cell_is_run_again(tmp_path):
+    def cell(number, time_us):
+        t = TraceBuilder()
+        t.span("python_function", f"<cell {number}>(2): blur", 0, time_us)
+        return t.write(tmp_path / f"{number}.json")
+
+    (row,) = ww.diff(cell(3, 900), cell(7, 100)).to_dict()["functions"]
+    assert (row["name"], row["change_us"]) == ("blur <cell>", -800)
+
+
 def test_empty_last_step_does_not_count(tmp_path):
     document = json.loads(training(tmp_path / "a.json").read_text())
     stub = {**document["traceEvents"][0], "name": "ProfilerStep#2", "dur": 30}
@@ -138,6 +162,11 @@ def test_bad_arguments_are_named(tmp_path, arguments, cause):
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr and "Traceback" not in done.stderr
     assert (tmp_path / "a.json").read_bytes() == content
+
+
+def test_what_is_no_recording_is_refused(tmp_path):
+    with pytest.raises(ww.ConfigError, match="not NoneType"):
+        ww.diff(training(tmp_path / "a.json"), None)
 
 
 def test_two_ncu_reports(tmp_path):

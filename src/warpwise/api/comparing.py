@@ -10,7 +10,7 @@ from warpwise.analysis.diff.kernels import compare_kernels
 from warpwise.analysis.diff.runs import compare_runs
 from warpwise.api.loading import Profile
 from warpwise.api.studying import study_of
-from warpwise.errors import FormatError
+from warpwise.errors import ConfigError, FormatError
 from warpwise.ncu.diagnosis import diagnose_file
 from warpwise.ncu.files import is_ncu_report
 from warpwise.report.files import write_page
@@ -59,7 +59,11 @@ class Diff:
 
 
 def _is_ncu(recording: Recording) -> bool:
-    return not isinstance(recording, Profile) and Path(recording).is_file() and is_ncu_report(Path(recording))
+    if isinstance(recording, Profile):
+        return False
+    if not isinstance(recording, str | os.PathLike):
+        raise ConfigError(f"diff takes two paths or loaded profiles, not {type(recording).__name__}")
+    return Path(recording).is_file() and is_ncu_report(Path(recording))
 
 
 def _report(recording: Recording, progress: Progress) -> dict[str, Any]:

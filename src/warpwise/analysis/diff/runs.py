@@ -1,6 +1,7 @@
 """Compares two JSON reports. Every time is for one step, so the runs may differ in length."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 
@@ -12,6 +13,7 @@ Times = Iterable[tuple[str, float]]
 # What the recording was of, not how it was made: these differ between any two runs worth comparing.
 _NOT_SETTINGS = frozenset({"command", "steps", "skip", "delay", "seconds"})
 _SHARE_OUTSIDE_STEPS = 0.05
+_CELL = re.compile(r"<cell \d+>")
 
 
 class _Side:
@@ -21,19 +23,19 @@ class _Side:
         self.data = data
         self.reports: list[Row] = data.get("ranks") or [data]
         self.on_device = any(report["measure"] == "device" for report in self.reports)
-        self.step_count = len(_steps(self.reports[0]))
+        self.step_count = _step_count(self.reports[0])
 
     def a_step(self, times: Callable[[Row], Times]) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
         for report in self.reports:
-            shares = max(1, len(_steps(report))) * len(self.reports)
+            shares = max(1, _step_count(report)) * len(self.reports)
             for name, time_us in times(report):
                 totals[name] += time_us / shares
         return totals
 
-    def mean(self, step_key: str, whole_key: str) -> float:
+    def mean(self, key: str) -> float:
         return fmean(
-            fmean([step[step_key] for step in _steps(report)] or [report[whole_key]])
+            fmean([step[key] for step in _steps(report)] or [report[key] / max(1, _step_count(report))])
             for report in self.reports
         )
 
@@ -54,7 +56,7 @@ class _Side:
             yield f"The run {label} is cut off, so its times are too low."
         whole = sum(report["device_us"] for report in self.reports)
         inside = sum(step["device_us"] for report in self.reports for step in report["steps"])
-        if self.step_count and whole and (outside := 1 - inside / whole) > _SHARE_OUTSIDE_STEPS:
+        if _steps(self.reports[0]) and whole and (outside := 1 - inside / whole) > _SHARE_OUTSIDE_STEPS:
             yield (
                 f"{percent(outside)} of the device time {label} lies outside its steps. "
                 "The device time of a step leaves that out; the tables spread it over the steps."
@@ -66,6 +68,21 @@ def _steps(report: Row) -> list[Row]:
     measure = f"{report['measure']}_us"
     longest = max((step[measure] for step in report["steps"]), default=0)
     return [step for step in report["steps"] if step[measure] > 0.01 * longest]
+
+
+def _step_count(report: Row) -> int:
+    """Where the profiler marked no steps, the optimizer's calls tell how many there were."""
+    if marked := _steps(report):
+        return len(marked)
+    calls: Counter[str] = Counter()
+    nodes = [report["tree"]] if "tree" in report else []
+    while nodes:
+        node = nodes.pop()
+        if node["name"].startswith("Optimizer.step#"):
+            calls[node["name"]] += node["calls"]
+        else:
+            nodes += node["children"]
+    return min(calls.values(), default=0)
 
 
 def _column(table: str, *keys: str, name: str = "name") -> Callable[[Row], Times]:
@@ -109,6 +126,7 @@ def compare_runs(before_report: Row, after_report: Row) -> Row:
     sides = before, after = _Side(before_report), _Side(after_report)
     on_device = before.on_device and after.on_device
     module_times = ("forward_us", "backward_us") if on_device else ("host_us",)
+    own_time = "self_device_us" if on_device else "self_host_us"
     # `Linear_3` becomes another layer when one is added before it; an attribute path does not.
     have_paths = all(any(module["path"] for module in side.reports[0]["modules"]) for side in sides)
     have_modules = all(side.reports[0]["modules"] for side in sides)
@@ -132,29 +150,25 @@ def compare_runs(before_report: Row, after_report: Row) -> Row:
         "after": {"source": after.data["source"], "steps": after.step_count},
         "warnings": list(_warnings(before, after)),
         "notes": notes,
-        "device_time": change(*(side.mean("device_us", "device_us") for side in sides))
-        if on_device
-        else None,
-        "step_time": change(*(side.mean("host_us", "host_us") for side in sides)),
+        "device_time": change(*(side.mean("device_us") for side in sides)) if on_device else None,
+        "step_time": change(*(side.mean("host_us") for side in sides)),
         "unprofiled_step_time": change(*unprofiled) if all(unprofiled) else None,
         "steps": _by_position(before, after),
         "phases": table(_phases, on_device),
         "categories": table(_column("categories", "device_us"), on_device),
-        "module_classes": table(
-            _column("module_classes", "self_device_us" if on_device else "self_host_us"), have_modules
-        ),
+        "module_classes": table(_column("module_classes", own_time), have_modules),
         "modules": table(
             _column("modules", *module_times, name="path" if have_paths else "name"), have_modules
         ),
         "functions": table(_functions, all(side.reports[0]["functions"] for side in sides)),
-        "ops": table(_column("ops", "self_device_us" if on_device else "host_us")),
+        "ops": table(_column("ops", own_time)),
         "kernels": [{**row, "short_name": short_kernel(row["name"])} for row in kernels],
     }
 
 
 def _functions(report: Row) -> Times:
-    """Known by file and name, since an edit moves their lines."""
+    """Known by file and name, since an edit moves their lines, and gives a notebook's cell a new number."""
     for row in report["functions"]:
-        file = frame_source(row["name"]).rpartition(":")[0]
-        function = frame_label(row["name"])
+        name = _CELL.sub("<cell>", row["name"])
+        file, function = frame_source(name).rpartition(":")[0], frame_label(name)
         yield function if file in ("", function) else f"{function} {file}", row["self_host_us"]
