@@ -28,6 +28,11 @@ REPAIRABLE = {
     "half a surrogate pair": (b"aten::relu", rb"aten::relu\ud800"),
     "backslash at the end": (RELU, RELU + b', "x": "C:\\dir\\"'),
     "quotes in a list": (LAST_ARG, LAST_ARG + b', "x": ["say "hi" twice", "b"]'),
+    "objects after the damage": (b'"Fwd thread id": 1', b'"x": [{"a": N/A}, {"b": 2}], "Fwd thread id": 1'),
+    "JSON in a string": (RELU, RELU + b', "x": "[{"a": 1}, {"b": 2}]"'),
+    "source code for a name": (b"train.py", b'lib = Library("test", "IMPL")\n'),
+    "thousands set off by commas": (b'"ts": 5000300, "dur": 40', b'"ts": 5,000,300.000, "dur": 40.000'),
+    "thousands set off by points": (b'"ts": 5000300, "dur": 40', b'"ts": 5.000.300, "dur": 40,000'),
     "list not closed": (LAST_ARG, b'"x": [1, 2, ' + LAST_ARG),
     "event not closed": (b'"correlation": 2}}', b'"correlation": 2}'),
     "last event not closed": (LAST_ARG + b"}}", LAST_ARG + b"}"),
@@ -89,6 +94,16 @@ def test_damage_around_the_events_loses_none(damage, saved, clean_report):
     assert report["warnings"] == ["The text around the events is damaged. No event was lost to that."]
     assert "NVIDIA H" in report["devices"][0]["name"]
     assert read_trace(path).work.start[0] == 1790000005000100000
+
+
+def test_host_events_that_lost_their_clock_do_not_stretch_the_trace(saved, clean_report):
+    lost = {"ph": "X", "cat": "cpu_op", "name": "aten::view", "pid": 100, "tid": 100, "ts": 0, "dur": 0}
+    report = report_of(saved(json.dumps(CLEAN_EVENTS + [lost] * 300).encode()))
+    assert same_times(report, clean_report)
+    assert report["tree"]["host_us"] == 1000
+    assert [(row["name"], row["calls"]) for row in report["tree"]["children"][1:]] == [("aten::view", 300)]
+    assert len(report["warnings"]) == 1
+    assert "0 in 300 of the host's events" in report["warnings"][0]
 
 
 def test_a_second_trace_in_the_file_is_warned_of(saved):

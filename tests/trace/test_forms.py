@@ -50,6 +50,7 @@ FORMS = {
     "null args": with_events(lambda event: event | {"args": event.get("args") or None}),
     "gzip": gzip.compress(CLEAN),
     "gzip in members": gzip.compress(CLEAN[:1]) + gzip.compress(CLEAN[1:2000]) + gzip.compress(CLEAN[2000:]),
+    "gzip twice": gzip.compress(gzip.compress(CLEAN)),
     "xz": lzma.compress(CLEAN),
     "bzip2": bz2.compress(CLEAN),
     "UTF-16 in gzip": gzip.compress(CLEAN.decode().encode("utf-16")),
@@ -134,3 +135,18 @@ def test_columns_hold_what_the_events_say():
 def test_a_windows_path_that_happens_to_be_sound_json(saved):
     report = report_of(saved(CLEAN.replace(b"train.py", rb"C:\temp\new\train.py")))
     assert nodes_named(report["tree"], r"C:\temp\new\train.py(10): step")
+
+
+def test_a_trace_written_without_kineto_gives_host_time(saved):
+    host = {"ph": "X", "tid": 1, "pid": "CPU functions", "args": {}}
+    events = [
+        {**host, "name": "aten::linear", "ts": 100, "dur": 50},
+        {**host, "name": "aten::addmm", "ts": 110, "dur": 30},
+        {**host, "name": "aten::addmm", "ts": 120, "dur": 90, "pid": "CUDA functions"},
+    ]
+    report = report_of(saved(dumped(events)))
+    assert {row["name"]: row["self_host_us"] for row in report["ops"]} == {
+        "aten::linear": 20,
+        "aten::addmm": 30,
+    }
+    assert report["warnings"] == []

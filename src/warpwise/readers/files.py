@@ -34,18 +34,24 @@ _NOT_TEXT = re.compile("[\ufeff\0]|\x1b\\[[0-9;]*m")  # marks, padding and a ter
 _LINE_END = re.compile(r"\r\r\n|\r\n?")
 
 
+def is_packed(head: bytes) -> bool:
+    return head.startswith(tuple(_UNPACKERS))
+
+
+def unpacked(file: Any) -> Any:
+    """A reader of an open file's content. gzip, xz and bzip2 are told by their first bytes."""
+    for _ in range(2):  # a download is sometimes packed again on its way
+        head = file.peek(8)
+        file = next((unpack(file) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), file)
+    return file
+
+
 @contextmanager
 def open_unpacked(path: StrPath) -> Iterator[IO[bytes]]:
-    """The file's content; gzip, xz and bzip2 are told by their first bytes. Read errors become ours."""
+    """The file's content. Read errors become ours."""
     try:
-        with open(path, "rb") as file:
-            head = file.peek(8)
-            unpack = next((opener for magic, opener in _UNPACKERS.items() if head.startswith(magic)), None)
-            if unpack is None:
-                yield file
-            else:
-                with unpack(file) as unpacked:
-                    yield unpacked
+        with open(path, "rb") as file, unpacked(file) as content:
+            yield content
     except WarpwiseError:
         raise
     except FileNotFoundError:

@@ -38,13 +38,13 @@ class Nest:
 
     @cached_property
     def parent(self) -> Ints:
-        """For each span, the latest to start of those that hold all of it."""
+        """For each span, the latest to start of those that hold all of it. An empty one holds nothing."""
         parent = np.arange(-1, len(self.start) - 1)
         parent[1:][self.group[1:] != self.group[:-1]] = -1
-        reach = np.r_[np.maximum(self.end, self.start + 1), np.iinfo(np.int64).max]  # -1 finds the last
+        reach = np.r_[self.end, np.iinfo(np.int64).max]  # -1 finds the last
         for block in range(0, len(parent), _BLOCK):
             seeking = np.arange(block, min(block + _BLOCK, len(parent)))
-            candidate, needed = parent[seeking], reach[seeking]
+            candidate, needed = parent[seeking], np.maximum(reach[seeking], self.start[seeking] + 1)
             # A candidate that ends too soon hands over its own candidate, so the distance covered doubles.
             while len(short := np.flatnonzero(reach[candidate] < needed)):
                 seeking, needed = seeking[short], needed[short]

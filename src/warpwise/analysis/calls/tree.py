@@ -138,7 +138,7 @@ def build_tree(attribution: Attribution) -> Tree:
     count = len(nodes.depth)
     shown = calls.depth < MAX_DEPTH
     host_ns = sums(node_of_call, calls.host_ns * shown, count)
-    host_ns[0] = spans.end.max() - spans.start.min() if len(spans) else 0
+    host_ns[0] = spans.extent[1] - spans.extent[0]
     call_counts = np.bincount(np.r_[0, node_of_work, above[orphans]], minlength=count)
     call_counts += _count_calls(calls, node_of_call, shown, count)
     parent, name, kind = nodes.columns()

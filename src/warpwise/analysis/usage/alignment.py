@@ -8,7 +8,7 @@ import numpy as np
 from warpwise.analysis.core import Analysis
 from warpwise.analysis.terms.names import duration, percent
 from warpwise.analysis.usage.curve import Curve
-from warpwise.analysis.usage.same_run import line_up, trace_window
+from warpwise.analysis.usage.same_run import line_up, whole_window
 from warpwise.analysis.usage.separate_run import carry_over
 from warpwise.errors import ConfigError
 from warpwise.readers.files import StrPath
@@ -83,8 +83,7 @@ def _covered(log: UsageLog, start: Ints, end: Ints) -> float:
 def busy_as_usage(analysis: Analysis) -> AlignedLog:
     """What stands in for a log: usage is 1 while the device is busy, and 0 at any other time."""
     logs = {}
-    first, last = trace_window(analysis)
-    first, last = analysis.spans.start.min(initial=first), analysis.spans.end.max(initial=last)
+    first, last = whole_window(analysis)
     for device in analysis.devices or [0]:
         edges = np.r_[first, np.column_stack(analysis.busy(device)).ravel(), last].astype(np.int64)
         values = (np.arange(len(edges) - 1) % 2).astype(np.float64)[:, None]

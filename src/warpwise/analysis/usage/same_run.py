@@ -22,8 +22,14 @@ _ACTIVITY_METRICS = ("gpu_util", "graphics_active", "sm_active")
 def trace_window(analysis: Analysis) -> tuple[int, int]:
     """From the first device work to the last; the host's spans stand in where there is none."""
     busy = analysis.busy()
-    start, end = (busy.start, busy.end) if len(busy.start) else (analysis.spans.start, analysis.spans.end)
-    return (int(start.min()), int(end.max())) if len(start) else (0, 0)
+    return (int(busy.start[0]), int(busy.end[-1])) if len(busy.start) else analysis.spans.extent
+
+
+def whole_window(analysis: Analysis) -> tuple[int, int]:
+    """From the first to the last of all that host and devices did."""
+    first, last = trace_window(analysis)
+    host_first, host_last = analysis.spans.extent
+    return (min(first, host_first), max(last, host_last)) if host_last > host_first else (first, last)
 
 
 def line_up(analysis: Analysis, log: UsageLog) -> tuple[dict[int, UsageLog], list[str]]:
@@ -48,9 +54,7 @@ def _clock_offset(analysis: Analysis, log: UsageLog, window: tuple[int, int]) ->
         earliest = (first - window[1]) // _ZONE_STEP_NS
         offsets = [(earliest + step) * _ZONE_STEP_NS for step in range(2 * DAY_NS // _ZONE_STEP_NS)]
     # Our own log may cover only the host's part of a very short run.
-    spans = analysis.spans
-    begin, finish = int(spans.start.min(initial=window[0])), int(spans.end.max(initial=window[1]))
-    begin, finish = (begin, finish) if log.clock is Clock.WALL else window
+    begin, finish = whole_window(analysis) if log.clock is Clock.WALL else window
     offsets = [
         offset for offset in offsets if ((log.start < finish + offset) & (log.end > begin + offset)).any()
     ]

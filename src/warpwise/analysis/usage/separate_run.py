@@ -8,6 +8,7 @@ from warpwise.analysis.core import Analysis
 from warpwise.analysis.intervals import expand, union
 from warpwise.analysis.terms.names import counted, duration
 from warpwise.analysis.usage.curve import Curve
+from warpwise.analysis.usage.same_run import whole_window
 from warpwise.analysis.usage.segments import Template, choose_cuts, computing, edges_of, template_of
 from warpwise.analysis.usage.step_fitting import fit
 from warpwise.analysis.usage.step_search import Placing, StepSearch
@@ -221,10 +222,7 @@ def _spread_evenly(analysis: Analysis, log: UsageLog, device: int, steps: int, s
 def _between(analysis: Analysis, start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """The parts of the trace that these intervals leave."""
     taken = union(start, end)
-    first, last = (
-        analysis.spans.start.min(initial=taken.start[0]),
-        analysis.spans.end.max(initial=taken.end[-1]),
-    )
+    first, last = whole_window(analysis)
     return np.r_[first, taken.end], np.r_[taken.start, last]
 
 

@@ -57,6 +57,10 @@ class Assembly:
         base = _base_time(metadata)
         names = list(self._names)
         spans = self._spans(names, base)
+        if lost := np.count_nonzero(spans.start[spans.end == base] == base):
+            warnings.append(
+                f"The time is 0 in {lost:,} of the host's events, so work may be missing from its calls."
+            )
         return Trace(
             source=source,
             names=names,

@@ -37,6 +37,8 @@ _CATEGORIES: dict[str, int] = {
     }.items()
     for category in categories.split()
 }
+# Without Kineto, PyTorch writes no categories, and for the device only its operators' ranges.
+_LEGACY_PROCESSES: dict[int | str, int] = {"CPU functions": Kind.OPERATOR, "CUDA functions": _IGNORED}
 _EXACT_BELOW_US = 2.0**43  # up to here a double tells nanoseconds apart
 _NOTHING = msgspec.Raw(b"[]")
 _encode = msgspec.json.Encoder().encode
@@ -134,7 +136,7 @@ class _Columns:
         sort = np.fromiter([sorts[e.cat, e.ph, e.pid, e.tid] for e in events], np.intp, len(events))
         self.threads: Interner[tuple[str, str]] = Interner()
         self.thread = self.threads.numbers([(str(pid), str(tid)) for _, _, pid, tid in sorts])[sort]
-        self.code = np.array([_code(cat, ph) for cat, ph, _, _ in sorts], np.int8)[sort]
+        self.code = np.array([_code(cat, ph, pid) for cat, ph, pid, _ in sorts], np.int8)[sort]
         self.is_flow_start = np.array([ph == "s" for _, ph, _, _ in sorts], np.int8)[sort]
         self.code[(start == values.NO_TIME) & (self.code != _IGNORED)] = _BROKEN
         ending.skipped += int(np.count_nonzero(self.code == _BROKEN))
@@ -221,7 +223,9 @@ class _Columns:
         return table.take((allocated >= 0) & np.array([event.name == "[memory]" for event in events], bool))
 
 
-def _code(category: str, phase: str) -> int:
+def _code(category: str, phase: str, process: int | str) -> int:
+    if process in _LEGACY_PROCESSES:
+        return _LEGACY_PROCESSES[process] if phase == "X" else _IGNORED
     code = _CATEGORIES.get(category.lower(), _IGNORED)
     if code == _IGNORED:
         return _BROKEN if phase == "X" and not category else code

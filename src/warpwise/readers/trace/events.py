@@ -125,6 +125,9 @@ class _Scan:
         if stop - start > _MAX_REPAIR_BYTES:
             return self._skip(stop)
         parsed = lenient.parse_object(self.text[start:stop])
+        if not parsed.closed and stop < (further := self._next_with_phase(stop)):
+            stop = min(further, start + _MAX_REPAIR_BYTES)
+            parsed = lenient.parse_object(self.text[start:stop])
         if not parsed.closed and stop == len(self.text):
             return self._leave(start)
         members = {key: value for key, value in parsed.value.items() if _fits(key, value)}
@@ -149,6 +152,15 @@ class _Scan:
     def _leave(self, start: int) -> int:
         self.ending.rest = self.text[start:]
         return len(self.text)
+
+    def _next_with_phase(self, start: int) -> int:
+        """Passes over what seems to start an event, but is an object among the arguments of one."""
+        phase = PHASE_KEY.search(self.text, start)
+        if phase is None:
+            return len(self.text)
+        while (following := self._next_start(start)) < phase.start():
+            start = following
+        return start
 
     def _next_start(self, position: int) -> int:
         return next_event_start(self.text, position) or len(self.text)

@@ -1,7 +1,7 @@
 """A forgiving JSON parser, for the damaged events and headers that profilers write.
 
-It takes quotes and backslashes that were not escaped, bytes that are not UTF-8, decimal commas, bare words,
-and missing values, commas and brackets. It is slow, so it only sees what the strict decoder has refused.
+It takes quotes and backslashes that were not escaped, bytes that are not UTF-8, a locale's numbers, bare
+words, and missing values, commas and brackets. It is slow, so it sees only what the strict decoder refused.
 """
 
 import json
@@ -20,7 +20,9 @@ _STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
 _AFTER_MEMBER = re.compile(rb'"(?=\s*+(?:,\s*+"|,?\s*+\}|\Z|,\s*+\Z|' + _KEY_TEXT + rb"))")
 _BEFORE_JUNK = re.compile(rb'"(?=[^"]{0,16}+"[\w ]++"\s*+:)')
 _AFTER_ITEM = re.compile(rb'"(?=\s*+(?:[,\]}]|\Z))')
-_DECIMAL_COMMA = re.compile(rb"-?\d++,\d++(?:[eE][-+]?\d++)?")
+_MARKED_NUMBER = re.compile(rb"-?\d++(?:[.,]\d++)++(?:[eE][-+]?\d++)?")
+# 1,234 alone could be either; 1,234,567 or 1,234.5 in the same object shows that the comma groups.
+_GROUPED_NUMBER = re.compile(rb'": ?-?\d{1,3}([.,])\d{3}[.,]\d')
 _WORD = re.compile(rb'[^,\]}"\n]*+')
 _JUNK = re.compile(rb'(?s).[^"{}]*+')
 _CONSTANTS = {b"true": True, b"false": False}
@@ -43,6 +45,8 @@ class _Parser:
     def __init__(self, text: bytes) -> None:
         self.text = text
         self.position = 0
+        grouped = _GROUPED_NUMBER.search(text)
+        self.grouping = grouped[1] if grouped else b""
 
     def object(self, depth: int) -> tuple[dict[str, Any], bool]:
         members: dict[str, Any] = {}
@@ -83,7 +87,10 @@ class _Parser:
         if ahead == b'"':
             return None if _KEY.match(self.text, self.position) else self._string(in_object)
         start = self.position
-        self._skip(_DECIMAL_COMMA if in_object and _DECIMAL_COMMA.match(self.text, start) else _WORD)
+        if in_object and (number := _MARKED_NUMBER.match(self.text, start)):
+            self.position = number.end()
+            return _literal(number[0].replace(self.grouping, b""))
+        self._skip(_WORD)
         return _literal(self.text[start : self.position].strip())
 
     def _string(self, in_object: bool) -> str:

@@ -6,6 +6,7 @@ Times are integer nanoseconds since 1970. An index of -1 means none.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -71,6 +72,15 @@ class Spans(Table):
     inputs: Ints  # into Trace.inputs
     link: Ints  # an operator's sequence number, a runtime call's correlation id, a task's or spawn's origin
     task: Ints  # into Trace.tasks
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """The first start and the last end. Empty spans do not count, since they may have lost their clock."""
+        lasting = self.end > self.start
+        if not lasting.any():
+            return 0, 0
+        last = int(self.end.max())
+        return int(self.start.min(where=lasting, initial=last)), last
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,20 @@
 """A file as UTF-8 text, whatever its packing and encoding, which are told by content."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
 import lzma
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from warpwise.errors import FormatError
+from warpwise.readers.files import is_packed, unpacked
 from warpwise.readers.trace import limits
 
-_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\0": lzma.open,
-    b"BZh": bz2.open,
-}
 _OTHER_FORMATS = {
     b"PK\x03\x04": "it is a zip archive; unpack it first",
     b"\x28\xb5\x2f\xfd": "it is packed with zstd; unpack it first",
@@ -47,18 +41,16 @@ class Source:
         self.file = file
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else 0
         self.broken = False  # whether the packing ended early, or failed its check
-        self._unpacker = next(
-            (unpack for start, unpack in _UNPACKERS.items() if magic.startswith(start)), None
-        )
+        self._is_packed = is_packed(magic)
         # Then a position in the text is a position in the file, and workers can fetch their own pieces.
-        self.is_plain = bool(self.size and not self._unpacker and _encoding(magic) == "utf-8")
+        self.is_plain = bool(self.size and not self._is_packed and _encoding(magic) == "utf-8")
 
     def fraction_read(self) -> float:
         return self.file.tell() / self.size if self.size else 0.0
 
     def blocks(self) -> Iterator[bytes]:
         blocks = self._unpacked()
-        first = next(blocks, b"")
+        first = b"".join(islice(blocks, 2))  # one alone may be too short to tell the encoding by
         encoding = _encoding(first)
         if encoding == "utf-8":
             yield first
@@ -69,9 +61,9 @@ class Source:
             yield from (decoder.decode(block).encode() for block in blocks)
 
     def _unpacked(self) -> Iterator[bytes]:
-        stream = self._unpacker(self.file) if self._unpacker else self.file
         total = 0
         try:
+            stream = unpacked(self.file)
             # Unlike read, read1 hands over what it has before it meets the damage.
             while block := stream.read1(_BLOCK_BYTES):
                 total += len(block)
@@ -80,7 +72,7 @@ class Source:
                 limits.check_size(total / (share or 1.0), self.size)
                 yield block
         except (EOFError, OSError, zlib.error, lzma.LZMAError):
-            if not self._unpacker:
+            if not self._is_packed:
                 raise
             self.broken = True
 
@@ -91,7 +83,7 @@ def estimate_unpacked_bytes(path: Path) -> int:
         if not path.is_file():  # a pipe can be read only once
             return 0
         with path.open("rb") as file:
-            packed = file.read(8).startswith(tuple(_UNPACKERS))
+            packed = is_packed(file.read(8))
         return path.stat().st_size * (_USUAL_RATIO if packed else 1)
     except OSError:
         return 0
