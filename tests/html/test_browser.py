@@ -2,7 +2,7 @@ import pytest
 
 import warpwise as ww
 from tests.browser import chromium, find_chromium, visit
-from tests.support import corpus
+from tests.support import EXAMPLES, corpus
 from tests.trace.builder import TraceBuilder
 from warpwise.report.html import charts
 
@@ -27,10 +27,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    profile = ww.load(
-        corpus("recordings/planted/trace.json.gz"), usage=corpus("recordings/planted/usage.csv")
-    )
-    return profile.write_html(tmp_path_factory.mktemp("html") / "planted.html")
+    return ww.load(EXAMPLES / "h100-planted").write_html(tmp_path_factory.mktemp("html") / "planted.html")
 
 
 @pytest.fixture
@@ -190,6 +187,19 @@ def test_trace_without_device_work_is_drawn_by_host_time(browser, tmp_path):
     t.frame("slow", 100, 750)
     with visit(browser, ww.load(t.write(tmp_path / "t.json")).write_html(tmp_path / "r.html")) as page:
         assert share_of_flame(page, "slow") == pytest.approx(0.75, abs=0.01)
+
+
+def test_run_with_little_device_work_opens_on_host_time(browser, tmp_path):
+    t = TraceBuilder(warpwise={"format": 1, "command": ["ipykernel_launcher.py", "-f", "kernel.json"]})
+    t.frame("parse", 0, 9000)
+    t.frame("score", 9000, 1000)
+    t.kernel("add", launch=9010, start=9020, dur=500)
+    path = t.write(tmp_path / "trace.json")
+    with visit(browser, ww.load(path).write_html(tmp_path / "page.html")) as page:
+        assert page.locator("h1").inner_text() == str(path)
+        assert page.locator("#measure").input_value() == "host"
+        assert share_of_flame(page, "parse") == pytest.approx(0.9, abs=0.02)
+        assert "5%" in page.locator(".tiles > *", has_text="Device busy").inner_text()
 
 
 def test_finding_of_ranks_opens_its_rank(browser, tmp_path):

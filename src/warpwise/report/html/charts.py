@@ -37,7 +37,7 @@ _CATEGORY_COLOURS: dict[str | None, str] = {
 }
 
 
-def tree_columns(data: Node) -> dict[str, Any]:
+def tree_columns(data: Node, measure: str) -> dict[str, Any]:
     """The heaviest nodes of a report's tree, each after its parent, with every name stored once."""
     root = data["tree"]
     nodes, plumbing = [], set()
@@ -52,7 +52,7 @@ def tree_columns(data: Node) -> dict[str, Any]:
         pending += [(child, node["id"], shown_above) for child in reversed(node["children"])]
     left_out = max(0, len(nodes) - MOST_NODES)
     if left_out:
-        nodes = _heaviest(nodes, data["measure"])
+        nodes = _heaviest(nodes, measure)
     names: dict[tuple[str, str], int] = {}
     columns = {
         key: [node.get(key) for node, _ in nodes]
@@ -75,6 +75,8 @@ def _is_plumbing(node: Node, shown_above: Node, whole_us: float) -> bool:
     kind = node["kind"]
     if kind == "runtime":  # a launch says no more than the work under it, but any other call may be a wait
         return node["device_us"] > 0 or node["host_us"] < NOTABLE_SHARE * whole_us
+    if kind == "spawn":  # its tasks say it all
+        return bool(node["children"])
     if kind == "operator":
         return shown_above["name"] == AUTOGRAD_NODE + node["name"]
     if kind != "frame":

@@ -65,10 +65,11 @@ def _counters(kernels: Sequence["Diagnosis"]) -> dict[str, Any]:
 
 def render_report(study: "Study") -> str:
     data = study.data
-    tree = charts.tree_columns(data)
+    measure = "host" if sections.is_mostly_host(data) else "device"
+    tree = charts.tree_columns(data, measure)
     metrics = data["usage"]["metrics"] if data["usage"] else []
     drawing = {
-        "measure": data["measure"],
+        "measure": measure,
         "tree": tree,
         "timeline": study.trace and charts.timeline(study.trace, study.usage, tree),
         "metrics": [[metric, names.metric_label(metric)] for metric in metrics],

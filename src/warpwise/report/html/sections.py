@@ -26,6 +26,7 @@ from warpwise.report.html.tables import (
 )
 
 PHASES = ("forward", "backward", "optimizer", "other", "unattributed")
+MOSTLY_HOST_BELOW = 0.25  # of the run, in which a device is busy
 COUNTERS = (
     percentage("ncu SM", "counters", "sm_percent"),
     percentage("ncu DRAM", "counters", "dram_percent"),
@@ -37,6 +38,20 @@ class Tile(NamedTuple):
     label: str
     value: str
     note: str = ""
+
+
+def title(data: Row) -> str:
+    """The recorded command, unless that is only a notebook's kernel."""
+    command = " ".join(data["settings"].get("command") or ())
+    return command if command and "kernel_launcher" not in command else data["source"]
+
+
+def is_mostly_host(data: Row) -> bool:
+    """Whether device time would explain little. A model, or another profiler's trace, is read by it."""
+    if data["measure"] == "host":
+        return True
+    whole_program = bool(data["settings"].get("command")) and not data["modules"]
+    return whole_program and data["timeline"]["busy_us"] < MOSTLY_HOST_BELOW * data["host_us"]
 
 
 def tiles(data: Row) -> list[Tile]:
@@ -59,7 +74,9 @@ def tiles(data: Row) -> list[Tile]:
             )
         )
     timeline = data["timeline"]
-    if timeline["window_us"]:
+    if timeline["window_us"] and is_mostly_host(data):
+        made.append(Tile("Device busy", percent(timeline["busy_us"] / data["host_us"]), "of the recording"))
+    elif timeline["window_us"]:
         busy = percent(timeline["busy_us"] / timeline["window_us"])
         made.append(Tile("Device busy", busy, f"idle for {duration(timeline['idle_us'])}"))
     if data["usage"] and data["usage"]["overall"]:
