@@ -6,6 +6,7 @@ from importlib import metadata
 
 import pytest
 
+from tests.support import run_python
 from warpwise.capture.usage import cupti_api as api
 from warpwise.capture.usage.source import Unavailable
 
@@ -64,6 +65,7 @@ def test_the_constants_are_the_headers(headers):
         values["CUPTI_PM_SAMPLING_DECODE_STOP_REASON_COUNTER_DATA_FULL"] == api.STOP_REASON_COUNTER_DATA_FULL
     )
     errors = (
+        "NOT_INITIALIZED",
         "HARDWARE_BUSY",
         "NOT_SUPPORTED",
         "INSUFFICIENT_PRIVILEGES",
@@ -73,5 +75,18 @@ def test_the_constants_are_the_headers(headers):
 
 
 def test_the_library_is_found_and_its_errors_are_named(headers):
-    with pytest.raises(Unavailable, match=r"cuptiPmSamplingStart returned (CUPTI_ERROR_|CUptiResult)"):
+    with pytest.raises(
+        Unavailable, match=r"cuptiPmSamplingStart returned (CUPTI_ERROR_|CUptiResult)|not start"
+    ):
         api.Cupti().call("cuptiPmSamplingStart")
+
+
+def test_the_helpers_that_lie_beside_cupti_are_the_ones_it_gets(headers):
+    script = """
+import ctypes, psutil
+from warpwise.capture.usage.cupti_api import Cupti
+Cupti(), ctypes.CDLL("libnvperf_host.so"), ctypes.CDLL("libnvperf_target.so")
+print(*(each.path for each in psutil.Process().memory_maps()), sep="\\n")
+"""
+    loaded = re.findall(r"(.*)/lib(?:cupti|nvperf)", run_python("-c", script).stdout)
+    assert loaded == [loaded[0]] * 3

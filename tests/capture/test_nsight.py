@@ -41,7 +41,7 @@ def test_work_on_other_back_ends_is_nothing_to_profile():
 
 
 def test_the_filter_matches_whole_names_only():
-    command = ncu_command("ncu", "out", Program("job.py", [], False), ["gemm", "a.b"], 3, 5)
+    command = ncu_command("ncu", "out", Program("job.py", [], False), ["gemm", r"a\.b"], 3, 5)
     pattern = command[command.index("--kernel-name") + 1].removeprefix("regex:")
     assert [name for name in ("gemm", "sgemm", "gemm2", "a.b", "axb") if re.search(pattern, name)] == [
         "gemm",

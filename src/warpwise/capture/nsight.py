@@ -3,7 +3,6 @@
 import glob
 import json
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -45,16 +44,18 @@ def find_ncu() -> str:
 
 
 def ncu_command(
-    ncu: str, output: str, program: Program, functions: Sequence[str], launches: int, step: int | None
+    ncu: str, output: str, program: Program, patterns: Sequence[str], launches: int, step: int | None
 ) -> list[str]:
-    """Profiles the first `launches` launches of these functions, from the start of `step` if one is given."""
+    """Profiles the first `launches` launches of the functions that match, from the start of any `step`."""
     return [
         ncu,
         *("--export", output),
         *("--kernel-name-base", "function"),
-        *("--kernel-name", f"regex:^({'|'.join(map(re.escape, functions))})$"),
+        *("--kernel-name", f"regex:^({'|'.join(patterns)})$"),
         *("--launch-count", str(launches)),
         *("--kill", "yes"),
+        # Locked clocks would give other durations than the trace's, and containers may not lock them.
+        *("--clock-control", "none"),
         *("--profile-from-start", "no" if step else "yes"),
         *("--import-source", "yes"),
         *(word for section in SECTIONS for word in ("--section", section)),
@@ -63,12 +64,12 @@ def ncu_command(
 
 
 def collect_counters(
-    folder: Path, program: Program, functions: Sequence[str], launches: int, step: int | None
+    folder: Path, program: Program, patterns: Sequence[str], launches: int, step: int | None
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="warpwise-") as scratch:
         report = Path(scratch, COUNTERS)
         outcome = subprocess.run(
-            ncu_command(find_ncu(), str(report), program, functions, launches, step),
+            ncu_command(find_ncu(), str(report), program, patterns, launches, step),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -8,41 +8,68 @@ import ctypes
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from warpwise.capture.usage import cupti_api as api
 from warpwise.capture.usage.driver import start_driver
-from warpwise.capture.usage.source import Row
+from warpwise.capture.usage.source import Row, Unavailable
 
-# These four fit in one pass; sm__pipe_fma_cycles_active in place of the last would not.
-COUNTERS = {
-    "sm_active": "sm__cycles_active",
-    "tensor_active": "sm__pipe_tensor_cycles_active_realtime",
-    "dram_active": "dram__throughput",
-    "fp32_active": "sm__pipe_fmaheavy_cycles_active",
-}
+_SM = {"sm_active": "sm__cycles_active"}
+_PIPES = {**_SM, "tensor_active": "sm__pipe_tensor_cycles_active_realtime", "dram_active": "dram__throughput"}
+# Sampling has one pass. The first of these that a chip has, and that fits in one, is used.
+COUNTER_SETS = (
+    {**_PIPES, "fp32_active": "sm__pipe_fmaheavy_cycles_active"},  # H100, RTX 30 and later
+    {**_PIPES, "fp32_active": "sm__pipe_fma_cycles_active"},  # A100
+    {**_SM, "fp32_active": "sm__pipe_fma_cycles_active"},  # T4
+)
 HARDWARE_BUFFER_BYTES = 256 << 20
 MAX_SAMPLES = 60_000
 MAX_DECODED = 20_000  # about five seconds' work
 SPARE_SAMPLES = 1000
 
 
+class Configuration:
+    """A set of counters, scheduled for a chip. This part of CUPTI runs on the host alone."""
+
+    def __init__(self, cupti: api.Cupti, chip: bytes, counters: dict[str, str]) -> None:
+        call, kind = cupti.call, api.PROFILER_TYPE_PM_SAMPLING
+        self.metrics = tuple(counters)
+        names = [f"{counter}.avg.pct_of_peak_sustained_elapsed".encode() for counter in counters.values()]
+        self._names = (ctypes.c_char_p * len(names))(*names)
+        self.names = {"ppMetricNames": ctypes.addressof(self._names), "numMetrics": len(names)}
+        self.host = call("cuptiProfilerHostInitialize", profilerType=kind, pChipName=chip).pHostObject
+        call("cuptiProfilerHostConfigAddMetrics", pHostObject=self.host, **self.names)
+        size = call("cuptiProfilerHostGetConfigImageSize", pHostObject=self.host).configImageSize
+        self.image = ctypes.create_string_buffer(size)
+        image = {"configImageSize": size, "pConfigImage": ctypes.addressof(self.image)}
+        call("cuptiProfilerHostGetConfigImage", pHostObject=self.host, **image)
+        if call("cuptiProfilerHostGetNumOfPasses", **image).numOfPasses > 1:
+            raise Unavailable("its counters do not fit in one pass")
+
+
+def configure(cupti: api.Cupti, chip: bytes) -> Configuration:
+    for counters in COUNTER_SETS[:-1]:
+        with suppress(Unavailable):
+            return Configuration(cupti, chip, counters)
+    return Configuration(cupti, chip, COUNTER_SETS[-1])
+
+
 class PmSampler:
     def __init__(self, ordinal: int, interval_ns: int) -> None:
-        self.metrics: Sequence[str] = tuple(COUNTERS)
         self.notes: list[str] = []
         self._interval_ns = interval_ns
-        names = [f"{counter}.avg.pct_of_peak_sustained_elapsed".encode() for counter in COUNTERS.values()]
-        self._names = (ctypes.c_char_p * len(names))(*names)
         start_driver()
-        self._call = api.Cupti().call
+        cupti = api.Cupti()
+        self._call = cupti.call
         self._call("cuptiProfilerInitialize")
-        self._host, self._config = self._configure(ordinal)
+        self._config = configure(cupti, self._call("cuptiDeviceGetChipName", deviceIndex=ordinal).pChipName)
+        self.metrics: Sequence[str] = self._config.metrics
         self._sampler = self._call("cuptiPmSamplingEnable", deviceIndex=ordinal).pPmSamplingObject
         self._on_sampler(
             "cuptiPmSamplingSetConfig",
-            configSize=len(self._config),
-            pConfig=ctypes.addressof(self._config),
+            configSize=len(self._config.image),
+            pConfig=ctypes.addressof(self._config.image),
             hardwareBufferSize=HARDWARE_BUFFER_BYTES,
             samplingInterval=interval_ns,
             triggerMode=api.TRIGGER_MODE_GPU_TIME_INTERVAL,
@@ -58,28 +85,12 @@ class PmSampler:
         self._stopping.set()
         self._stopper.join()
         try:
-            return list(self._rows(self._decode(), start_ns, end_ns))
+            return list(self._rows(self._decode(), start_ns, end_ns)) if start_ns < end_ns else []
         finally:
             self._on_sampler("cuptiPmSamplingDisable")
 
     def _on_sampler(self, function: str, **fields: Any) -> Any:
         return self._call(function, pPmSamplingObject=self._sampler, **fields)
-
-    def _metric_names(self) -> dict[str, int]:
-        return {"ppMetricNames": ctypes.addressof(self._names), "numMetrics": len(self._names)}
-
-    def _configure(self, ordinal: int) -> tuple[int, ctypes.Array[ctypes.c_char]]:
-        chip = self._call("cuptiDeviceGetChipName", deviceIndex=ordinal).pChipName
-        kind = api.PROFILER_TYPE_PM_SAMPLING
-        host = self._call("cuptiProfilerHostInitialize", profilerType=kind, pChipName=chip).pHostObject
-        self._call("cuptiProfilerHostConfigAddMetrics", pHostObject=host, **self._metric_names())
-        size = self._call("cuptiProfilerHostGetConfigImageSize", pHostObject=host).configImageSize
-        config = ctypes.create_string_buffer(size)
-        address = ctypes.addressof(config)
-        self._call(
-            "cuptiProfilerHostGetConfigImage", pHostObject=host, configImageSize=size, pConfigImage=address
-        )
-        return host, config
 
     def _stop_when_asked_or_full(self) -> None:
         seconds = MAX_SAMPLES * self._interval_ns / 1e9
@@ -94,8 +105,8 @@ class PmSampler:
         """One image must hold every sample: those that come after a full image have no times."""
         size = self._on_sampler(
             "cuptiPmSamplingGetCounterDataSize",
-            pMetricNames=ctypes.addressof(self._names),
-            numMetrics=len(self._names),
+            pMetricNames=self._config.names["ppMetricNames"],
+            numMetrics=len(self.metrics),
             maxSamples=(self._ended - self._began) // self._interval_ns + SPARE_SAMPLES,
         ).counterDataSize
         data = ctypes.create_string_buffer(size)
@@ -121,14 +132,14 @@ class PmSampler:
         stride = len(wanted) // MAX_DECODED + 1
         if stride > 1:
             self.notes.append(f"GPU usage comes from one sample in {stride}, since the run was long")
-        percent = (ctypes.c_double * len(self._names))()
+        percent = (ctypes.c_double * len(self.metrics))()
         for index, start, end in wanted[::stride]:
             self._call(
                 "cuptiProfilerHostEvaluateToGpuValues",
-                pHostObject=self._host,
+                pHostObject=self._config.host,
                 rangeIndex=index,
                 pMetricValues=ctypes.addressof(percent),
                 **image,
-                **self._metric_names(),
+                **self._config.names,
             )
             yield Row(start, end, [value / 100 for value in percent])

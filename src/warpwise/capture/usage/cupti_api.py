@@ -4,8 +4,10 @@ import ctypes
 import glob
 import os
 import sys
+from contextlib import suppress
 from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from warpwise.capture.usage.source import Unavailable
@@ -29,6 +31,11 @@ FIELDS: dict[str, dict[str, Any]] = {
     "cuptiProfilerHostConfigAddMetrics": {**_HOST, **_METRICS},
     "cuptiProfilerHostGetConfigImageSize": {**_HOST, "configImageSize": c_size_t},
     "cuptiProfilerHostGetConfigImage": {**_HOST, "configImageSize": c_size_t, "pConfigImage": c_void_p},
+    "cuptiProfilerHostGetNumOfPasses": {
+        "configImageSize": c_size_t,
+        "pConfigImage": c_void_p,
+        "numOfPasses": c_size_t,
+    },
     "cuptiPmSamplingEnable": {"deviceIndex": c_size_t, **_SAMPLER},
     "cuptiPmSamplingSetConfig": {
         **_SAMPLER,
@@ -84,6 +91,7 @@ STOP_REASON_COUNTER_DATA_FULL = 1
 _PERMISSION = "it needs permission to read GPU counters: see https://developer.nvidia.com/ERR_NVGPUCTRPERM"
 _INSTALL = "run `pip install nvidia-cuda-cupti` (`nvidia-cuda-cupti-cu12` with CUDA 12)"
 REMEDIES = {
+    15: "CUPTI does not start; it needs a driver for its own version of CUDA or a later one",
     26: "another profiler holds the GPU's counters; pause it (DCGM: `dcgmi profile --pause`)",
     27: "this GPU does not support it",
     35: _PERMISSION,
@@ -124,8 +132,10 @@ def _load() -> ctypes.CDLL:
     folders += [f"{toolkit}/extras/CUPTI/lib64", f"{toolkit}/lib64", f"{glob.escape(sys.prefix)}/lib"]
     found = [path for folder in folders for path in sorted(glob.glob(f"{folder}/libcupti.so*"), reverse=True)]
     for path in (*found, "libcupti.so.13", "libcupti.so.12"):
-        try:
-            return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
-        except OSError:
-            continue
+        with suppress(OSError):
+            library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+            # CUPTI asks for these by name alone, and pip's folders are on no search path.
+            for helper in sorted(Path(path).parent.glob("libnvperf_*.so")) if path in found else ():
+                ctypes.CDLL(str(helper))
+            return library
     raise Unavailable(f"libcupti is not installed; {_INSTALL}")
