@@ -119,3 +119,24 @@ def test_the_examples_counters_are_those_of_the_binary_reports(run, recording):
         assert (ours.duration_ns, ours.sm_percent) == pytest.approx(
             (theirs.duration_ns, theirs.sm_percent), abs=0.01
         )
+
+
+def test_our_operations_meet_the_functions_that_they_launch(tmp_path):
+    cublas = "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize128x128x8_stage3_execute_kernel__5x_cublas"
+    launches = {
+        "matrix_multiply": cublas,
+        "my_gemm": "my_gemm_kernel",
+        "softmax": "softmax_rows",
+        "gpu_map(<lambda>)": "gpu_map_sum",
+    }
+    trace = TraceBuilder(warpwise={"format": 1, "backends": {"0": "cuda"}})
+    for index, name in enumerate(launches):
+        trace.kernel(name, 100 * index, 100 * index + 1, 10)
+        if name != "my_gemm":
+            trace.events[-1]["args"] |= {"grid": None, "block": None}
+    # The first product only starts cuBLAS.
+    functions = enumerate(["gemmSN_NN_kernel", *launches.values()])
+    rows = [f'{index},{function},"(256, 1, 1)","(8, 1, 1)",10' for index, function in functions]
+    header = ["ID,Kernel Name,Block Size,Grid Size,gpu__time_duration.sum", ",,,,us"]
+    (tmp_path / "page.csv").write_text("\n".join(header + rows))
+    assert load_counters(trace.analyse(), tmp_path / "page.csv").match.tolist() == [1, 2, 3, 4]

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from warpwise.analysis.core import Analysis
+from warpwise.analysis.counters.functions import traced_name
 from warpwise.analysis.counters.matching import UNMATCHED, Launches, match_step, repeat_over_steps
 from warpwise.analysis.terms.names import counted
 from warpwise.errors import FormatError
@@ -91,9 +92,13 @@ def _match(analysis: Analysis, kernels: tuple[Diagnosis, ...]) -> Ints:
     """For each piece of work, the position of its launch in the report."""
     work = analysis.work
     functions = [function_name(kernel.signature) for kernel in kernels]
-    known = set(functions)
-    # A report may have been limited to some functions; among those, its launches are still contiguous.
     function_of = {name: function_name(analysis.names[name]) for name in np.unique(work.name).tolist()}
+    backends = analysis.trace.own.get("backends")
+    if isinstance(backends, dict) and "cuda" in backends.values():
+        renamed = {function: traced_name(function, function_of.values()) for function in set(functions)}
+        functions = [renamed[function] for function in functions]
+    # A report may have been limited to some functions; among those, its launches are still contiguous.
+    known = set(functions)
     wanted = [name for name, function in function_of.items() if function in known]
     rows = np.flatnonzero((work.kind == Kind.KERNEL) & np.isin(work.name, wanted))
     launch = work.launch[rows]
@@ -101,11 +106,13 @@ def _match(analysis: Analysis, kernels: tuple[Diagnosis, ...]) -> Ints:
     launched[launch >= 0] = analysis.spans.start[launch[launch >= 0]]
     rows = rows[np.lexsort((launched, analysis.step[rows]))]
 
-    has_shapes = work.grid[rows].any() and any(kernel.grid for kernel in kernels)
+    # Our operations are traced without a grid.
+    shaped = {function_of[name] for name in np.unique(work.name[rows[work.grid[rows].any(axis=1)]]).tolist()}
+    shaped &= {name for name, kernel in zip(functions, kernels, strict=True) if kernel.grid}
     numbers: dict[Hashable, int] = {}
 
     def key(function: str, *shapes: int) -> int:
-        return numbers.setdefault((function, shapes if has_shapes else ()), len(numbers))
+        return numbers.setdefault((function, shapes if function in shaped else ()), len(numbers))
 
     described = np.column_stack([work.name[rows], work.grid[rows], work.block[rows]]).tolist()
     keys = np.array([key(function_of[name], *shapes) for name, *shapes in described], np.int64)
