@@ -53,6 +53,7 @@ def test_wgsl_math_is_as_good_as_float32_allows(webgpu):
             expected = reference(*operands).astype(np.float32)
         rtol, atol = TOLERANCES.get(function, (1e-6, 1e-36))
         np.testing.assert_allclose(found, expected, rtol, atol, err_msg=function.__name__)
+    np.testing.assert_array_equal(np.signbit(out[-1]), np.signbit(y), "copysign, also of zero")
 
 
 def test_nan_compares_as_in_python(gpu):

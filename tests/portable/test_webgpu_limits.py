@@ -38,6 +38,15 @@ def test_a_grid_beyond_65535_blocks(webgpu, axis):
     np.testing.assert_array_equal(out, np.arange(size) + size)
 
 
+def test_a_grid_that_is_folded_keeps_its_other_axes(webgpu):
+    def count(out):
+        lang.atomic.add(out, (lang.blockIdx.z, lang.blockIdx.y, lang.blockIdx.x), 1)
+
+    out = np.zeros((3, 2, 65537), np.int32)
+    launch(webgpu, count, out.shape[::-1], (1, 1, 1), out)
+    assert (out == 1).all()
+
+
 def test_a_buffer_past_the_binding_limit_is_refused(webgpu):
     with pytest.raises(ww.GPUError, match="limit for one buffer is 134,217,728"):
         webgpu.empty((1 << 25) + 1, "float32")

@@ -1,8 +1,10 @@
 """WGSL, for WebGPU. It has no pointers to pass, no overloads and no implicit conversions.
 
-A kernel's arrays are bindings 1, 2, ... in the order of its parameters. Binding 0 is a uniform: the first
-block of this dispatch and the size of the grid, as `HEADER` packs them, and then the other parameters in
+A kernel's arrays are bindings 1, 2, ... in the order of its parameters. Binding 0 is a uniform: the place of
+this dispatch in the grid and the size of the grid, as `HEADER` packs them, and then the other parameters in
 `SLOT_BYTES` each. The size of a block and of its dynamic shared memory are overrides.
+
+A dispatch has few blocks along x, so a grid's x is folded into 2**fold layers of `width` blocks along z.
 """
 
 import re
@@ -19,7 +21,7 @@ from warpwise.compiler.render.cfamily import INDENT, CFamily
 from warpwise.compiler.types import FLOAT32, INT64, NARROW, DType, Numbers
 from warpwise.errors import KernelError
 
-HEADER = struct.Struct("<3I4x3I4x")
+HEADER = struct.Struct("<4I3I4x")  # width, fold, first y, first z; the grid
 SLOT_BYTES = 8
 BLOCK_OVERRIDES = ("ww_block_x", "ww_block_y", "ww_block_z")
 DYNAMIC_OVERRIDE = "ww_dynamic_bytes"
@@ -27,6 +29,11 @@ DYNAMIC_OVERRIDE = "ww_dynamic_bytes"
 _WORD: DType = np.dtype("uint32")
 _DYNAMIC = "ww_dynamic"
 _MOST_UNROLLED_LINES = 256
+_RUN_BLOCK = """\
+let x = id.x + ww_launch.ww_width * (id.z & ((1u << ww_launch.ww_fold) - 1u));
+if x >= ww_launch.ww_grid.x { return; }
+ww_body(thread, vec3u(x, vec2u(id.y, id.z >> ww_launch.ww_fold) + ww_launch.ww_first));
+"""
 _TYPES = {"bool": "bool", "int32": "i32", "uint32": "u32", "float16": "f16", "float32": "f32"}
 _WIDE_TYPES = {**_TYPES, "int64": "i64", "uint64": "u64"}
 _NATIVE_ATOMICS = {name: f"atomic{name.title()}" for name in ("add", "min", "max", "and", "or", "xor")}
@@ -67,9 +74,8 @@ def entry_point_lines(name: str, after: str = "") -> list[str]:
     """An entry point that runs the kernel's body, and then the statements `after`."""
     return [
         f"@compute @workgroup_size({', '.join(BLOCK_OVERRIDES)})",
-        f"fn {name}(@builtin(local_invocation_id) thread: vec3u, @builtin(workgroup_id) block: vec3u) {{",
-        f"{INDENT}ww_body(thread, ww_launch.ww_first_block.xyz + block);",
-        *(INDENT + line for line in after.splitlines()),
+        f"fn {name}(@builtin(local_invocation_id) thread: vec3u, @builtin(workgroup_id) id: vec3u) {{",
+        *(INDENT + line for line in (_RUN_BLOCK + after).splitlines()),
         "}",
     ]
 
@@ -157,8 +163,7 @@ class Wgsl(CFamily):
         scalars = [parameter for parameter in kernel.parameters if parameter.role != "array"]
         return [
             "struct ww_Launch {",
-            f"{INDENT}ww_first_block: vec4u,",
-            f"{INDENT}ww_grid: vec4u,",
+            f"{INDENT}ww_width: u32, ww_fold: u32, ww_first: vec2u, ww_grid: vec4u,",
             *(
                 f"{INDENT}@size({SLOT_BYTES}) {each.name}: "
                 f"{'u32' if each.dtype.kind == 'b' else self.type(each.dtype)},"

@@ -20,8 +20,10 @@ fn ww_isfinite(x: f32) -> bool { return ww_magnitude(x) < 0x7f800000u; }
 
 fn ww_equal(x: f32, y: f32) -> bool { return x == y && !ww_isnan(x) && !ww_isnan(y); }
 
+// Not the usual blend of bits: inside a `select`, LLVM 15 turns that into a wrong AVX-512 instruction.
 fn ww_copysign(x: f32, y: f32) -> f32 {
-    return bitcast<f32>(ww_magnitude(x) | (bitcast<u32>(y) & 0x80000000u));
+    let size = bitcast<f32>(ww_magnitude(x));
+    return select(size, -size, bitcast<i32>(y) < 0);
 }
 
 // The series of 2 atanh(x / (2 + x)), for x from -0.3 to 0.42.

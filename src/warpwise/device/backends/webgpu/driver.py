@@ -14,8 +14,8 @@ from warpwise.device.inventory.selection import Device
 
 _WANTED = {"timestamp-query", "shader-f16", "shader-int64", "shader-int64-atomic-all-ops"}
 _LARGEST_ELEMENT = 8
-# Elements are addressed with 32 bits, and blocks beyond one dispatch's limit take further dispatches.
-_MOST_BYTES = _MOST_BLOCKS = 2**31 - 1
+_MOST_BYTES = 2**31 - 1  # elements are addressed with 32 bits
+_MOST_BLOCKS = 2**30  # along an axis: as many as fold into one dispatch
 _WIDE_COMPARISON = """
 @group(0) @binding(0) var<storage, read_write> answers: array<u32>;
 @compute @workgroup_size(4)

@@ -124,12 +124,15 @@ class Shader:
             ],
         )
         most = self._handle.limits["max-compute-workgroups-per-dimension"]
+        fold = ((grid[0] - 1) // most).bit_length()
+        width, depth = -(-grid[0] >> fold), most >> fold
         pieces = []
         with queue.lock:
-            for first in itertools.product(*(range(0, size, most) for size in grid)):
-                x, y, z = (min(size - start, most) for start, size in zip(first, grid, strict=True))
-                self._handle.queue.write_buffer(self._uniform, 0, wgsl.HEADER.pack(*first, *grid) + scalars)
-                pieces.append(queue.dispatch(pipeline, bindings, (x, y, z)))
+            for y, z in itertools.product(range(0, grid[1], most), range(0, grid[2], depth)):
+                header = wgsl.HEADER.pack(width, fold, y, z, *grid)
+                self._handle.queue.write_buffer(self._uniform, 0, header + scalars)
+                blocks = width, min(grid[1] - y, most), min(grid[2] - z, depth) << fold
+                pieces.append(queue.dispatch(pipeline, bindings, blocks))
         return series(pieces)
 
     def _pipeline(self, block: Dim3, shared_bytes: int) -> Any:
