@@ -16,6 +16,12 @@ Operations = dict[str, Callable[[], object]]
 _POWER_ON_A_GPU = 28
 _POWER_ON_A_CPU = 25
 _ROW = 1024
+_ARRAYS = "pyopencl.array"
+# pyopencl.array's threads stride over the whole array, which suits a GPU and defeats a CPU's caches.
+# So this shows what the device can do.
+_PLAIN_ADD = """kernel void add(global float* a, global float* b, global float* out) {
+    out[get_global_id(0)] = a[get_global_id(0)] + b[get_global_id(0)];
+}"""
 
 
 def rows() -> Iterator[Row]:
@@ -36,8 +42,8 @@ def _against_pyopencl() -> Iterator[Row]:
         first, second = _inputs(power)
         ours, theirs = _ours(gpu, first, second), _pyopencl(device, first, second)
         for name, peer in theirs.items():
-            figures = race({OURS: ours[name], "pyopencl.array": peer})
-            yield Row(f"OpenCL {name}, 2^{power} float32 on {device.name}", figures, at_most=1.1)
+            work = f"OpenCL {name}, 2^{power} float32 on {device.name}"
+            yield Row(work, race({OURS: ours[name], **peer}), at_most=1.1, against=(_ARRAYS,))
 
 
 def _against_cuda(backend: ww.Backend) -> Iterator[Row]:
@@ -74,7 +80,7 @@ def _ours(gpu: ww.Gpu, first: Any, second: Any) -> Operations:
     }
 
 
-def _pyopencl(device: ww.Device, first: Any, second: Any) -> Operations:
+def _pyopencl(device: ww.Device, first: Any, second: Any) -> dict[str, Operations]:
     import pyopencl as cl
     import pyopencl.array
     import pyopencl.tools
@@ -84,8 +90,12 @@ def _pyopencl(device: ww.Device, first: Any, second: Any) -> Operations:
     # With a pool, its sums allocate their results as cheaply as ours reuse theirs.
     pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
     a, b = (cl.array.to_device(queue, each.ravel(), allocator=pool) for each in (first, second))
+    add, out = cl.Program(queue.context, _PLAIN_ADD).build().add, cl.array.empty_like(a)
     return {
-        "add": lambda: (a + b).finish(),
-        "sum": lambda: cl.array.sum(a).get(),
-        "dot": lambda: cl.array.dot(a, b).get(),
+        "add": {
+            _ARRAYS: lambda: (a + b).finish(),
+            "a plain kernel": lambda: add(queue, a.shape, None, a.data, b.data, out.data).wait(),
+        },
+        "sum": {_ARRAYS: lambda: cl.array.sum(a).get()},
+        "dot": {_ARRAYS: lambda: cl.array.dot(a, b).get()},
     }

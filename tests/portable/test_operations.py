@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+import warpwise as ww
 from warpwise.device.backends.portable.kernels.softmax import HELD, PART
 
 rng = np.random.default_rng(0)
@@ -41,6 +42,14 @@ def test_padding_of_a_tile_does_not_meet_an_infinity(gpu):
 def test_a_long_sum_of_one_value_stays_accurate(gpu):
     values = np.full(3_000_001, 0.1, np.float32)
     assert gpu.reduce_sum(values)[0] == pytest.approx(values.sum(dtype=float), rel=5e-7)
+
+
+@pytest.mark.parametrize("size", [255, 257, 8191, 8192, 8193, 3 * 8192 + 300])
+def test_a_reduction_takes_each_element_of_whole_and_partial_blocks(gpu, size):
+    values = rng.integers(-1000, 1000, size, np.int32)
+    odd = ww.par_iter(gpu.create_buffer_from_slice(values)).gpu_map(lambda x: x - 1).filter(lambda x: x & 1)
+    kept = values[values % 2 == 0] - 1
+    assert (odd.sum(), odd.count(), odd.max()) == (kept.sum(), kept.size, kept.max())
 
 
 def test_an_odd_number_of_float16(gpu):

@@ -54,7 +54,7 @@ def _is_usable(device: Any) -> bool:
         and (int(version[1]), int(version[2])) >= _LEAST_VERSION
         and device.available
         and device.compiler_available
-        and device.max_work_item_sizes[0] >= _LEAST_THREADS
+        and min(device.max_work_item_sizes[0], device.max_work_group_size) >= _LEAST_THREADS
         and (device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions)
     )
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -204,7 +204,8 @@ class OpenCLDriver(PortableDriver):
         driver = (handle.platform.version, handle.driver_version, handle.name)
         binary = cache.binary("opencl", (source, *options, *driver), build)
         if built is None and binary:
-            return cl.Program(self._context, [handle], [binary]).build(options)
+            with suppress(cl.Error):  # a driver may change without saying so in its version
+                return cl.Program(self._context, [handle], [binary]).build(options)
         return built or from_source()
 
 

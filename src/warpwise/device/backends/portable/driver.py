@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,10 @@ from warpwise.device.backends.protocol import (
     Reduction,
     Softmax,
     Work,
+    accumulator,
+    combine,
+    neutral,
+    partial_dtype,
 )
 from warpwise.device.config import DeviceType
 from warpwise.device.expressions import Expression
@@ -35,7 +40,7 @@ from warpwise.errors import GPUTypeError, KernelError
 
 _ROUNDS = 32  # elements that a thread adds up alone: few enough for a float32 sum to stay as good as NumPy's
 _TERMS_A_LAUNCH = 16384  # of a product's sums
-_COMBINATIONS: dict[Reduction, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+_UFUNCS: dict[Reduction, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
 class _Program:
@@ -102,25 +107,23 @@ class PortableDriver(Driver):
         return run
 
     def map_reduce(self, expression: Expression, reduction: Reduction) -> MapReduce:
-        neutral = self._neutral(expression.result, reduction)
-        combine, filters = _COMBINATIONS[reduction], expression.filters
-        binary = len(expression.inputs) == 2
-        program = _Program(
-            self,
-            skeletons.reducing(
-                expression.function, binary, filters, combine, neutral, self._threads_take_turns
-            ),
-        )
+        start = self._neutral(expression.result, reduction)
+        filters, alone = expression.filters, self._threads_take_turns
+        skeleton = skeletons.reducing_alone if alone else skeletons.reducing
+        take = skeletons.taking(expression.function, len(expression.inputs) == 2, _UFUNCS[reduction], start)
+        programs = {
+            rounds: _Program(self, skeleton(take, filters, _UFUNCS[reduction], start, rounds))
+            for rounds in (_ROUNDS, 1)
+        }
 
         def reduce(queue: Any, first: DeviceArray, second: DeviceArray, rounds: int) -> Reduced:
             blocks = _cover(first.size, THREADS * rounds)
-            with self._scratch(queue, (blocks,), neutral.dtype, INT32) as (partials, counts):
-                work = program(queue, blocks, first, second, partials, counts, rounds)
-                values = self._read(queue, partials)
+            with self._scratch(queue, (blocks,), start.dtype, INT32) as (partials, counts):
+                arrays = first, second, partials, counts
+                work = programs[rounds](queue, blocks, *arrays, threads=1 if alone else THREADS)
+                values = self._read(queue, partials).astype(partial_dtype(start.dtype))
                 kept = int(self._read(queue, counts).sum(dtype=np.int64)) if filters else first.size
-            with np.errstate(all="ignore"):  # infinities of both signs make NaN
-                value = combine.reduce(values, dtype=np.float64 if values.dtype.kind == "f" else None)
-            return Reduced(value.item(), kept, work)
+            return Reduced(combine(values, reduction), kept, work)
 
         def run(queue: Any, inputs: Sequence[DeviceArray]) -> Reduced:
             first, second = _flat(inputs[0]), _flat(inputs[-1])
@@ -148,7 +151,7 @@ class PortableDriver(Driver):
 
     def softmax(self, dtype: DType) -> Softmax:
         real = _computed_in(dtype)
-        short_rows = _Program(self, softmax.normalising_short_rows(real.type))
+        short_rows = cache(lambda team: _Program(self, softmax.normalising_short_rows(real.type, team)))
         measure = _Program(self, softmax.measure_parts)
         merge = _Program(self, softmax.merge_parts)
         normalise = _Program(self, softmax.normalise_parts)
@@ -159,7 +162,7 @@ class PortableDriver(Driver):
             rows, result = (DeviceArray(each.memory, (count, length), dtype) for each in (source, target))
             if length <= softmax.PART:
                 team = 1 << (_cover(length, softmax.HELD) - 1).bit_length()
-                return short_rows(queue, _cover(count * team, THREADS), rows, result, team)
+                return short_rows(team)(queue, _cover(count * team, THREADS), rows, result)
             parts = _cover(length, softmax.PART)
             with self._scratch(queue, (count, parts), real, real) as figures:
                 return series(
@@ -174,16 +177,14 @@ class PortableDriver(Driver):
 
     def _neutral(self, dtype: DType, reduction: Reduction) -> np.generic:
         """The value that changes no result, in the type in which results are combined."""
-        if dtype.kind == "f":
-            return _computed_in(dtype).type({"sum": 0, "min": math.inf, "max": -math.inf}[reduction])
-        if reduction != "sum":
-            whole = np.promote_types(dtype, INT32) if dtype.itemsize < INT32.itemsize else dtype
-            return whole.type(np.iinfo(whole).max if reduction == "min" else np.iinfo(whole).min)
-        if "int64" not in self.device.features:
+        wide = accumulator(dtype)
+        if reduction != "sum" and dtype.kind != "f" and dtype.itemsize < wide.itemsize:
+            wide = np.dtype("uint32") if dtype.kind == "u" else INT32
+        if wide.name not in self.device.features:
             raise GPUTypeError(
                 f"integers add up in int64, which {describe(self.device)} lacks: convert them to float32"
             )
-        return np.uint64(0) if dtype.kind == "u" else np.int64(0)
+        return wide.type(neutral(wide, reduction))
 
     @contextmanager
     def _scratch(self, queue: Any, shape: tuple[int, ...], *dtypes: DType) -> Iterator[list[DeviceArray]]:

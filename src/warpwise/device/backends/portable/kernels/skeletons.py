@@ -23,33 +23,60 @@ def mapping(element: Any, binary: bool, filters: bool) -> Kernel:
     return elementwise
 
 
-def reducing(
-    element: Any, binary: bool, filters: bool, combine: Any, neutral: np.generic, threads_take_turns: bool
-) -> Kernel:
+def reducing(take: Any, filters: bool, combine: Any, neutral: np.generic, rounds: int) -> Kernel:
     """Each block reduces `rounds` elements a thread to one partial result, always in the same order."""
-    total_type: Any = neutral.dtype.type
 
-    def reduction(first: Any, second: Any, partials: Any, counts: Any, rounds: int) -> None:
-        thread, block = lang.threadIdx.x, lang.blockIdx.x
-        # Elements that are read at the same time should be neighbours.
-        if threads_take_turns:
-            start, step = (block * THREADS + thread) * rounds, 1
-        else:
-            start, step = block * THREADS * rounds + thread, THREADS
+    def reduction(first: Any, second: Any, partials: Any, counts: Any) -> None:
+        start = lang.blockIdx.x * THREADS * rounds + lang.threadIdx.x
         total, kept = neutral, np.int32(0)
-        for i in range(start, min(start + rounds * step, first.size), step):
-            if binary:
-                value, keep = element(first[i], second[i])
-            else:
-                value, keep = element(first[i])
-            if keep:
-                total = combine(total, total_type(value))
-                kept += 1
+        if (lang.blockIdx.x + 1) * THREADS * rounds <= first.size:
+            for turn in range(rounds):  # of constant length, so that its loads overlap
+                total, kept = take(first, second, start + turn * THREADS, total, kept)
+        else:
+            for i in range(start, first.size, THREADS):
+                total, kept = take(first, second, i, total, kept)
         _over_block(total, combine, partials)
         if filters:
             _over_block(kept, np.add, counts)
 
     return reduction
+
+
+def reducing_alone(take: Any, filters: bool, combine: Any, neutral: np.generic, rounds: int) -> Kernel:
+    """The same for a CPU: a block is one thread, whose vector lanes do the work of a GPU's threads."""
+
+    def reduction(first: Any, second: Any, partials: Any, counts: Any) -> None:
+        start = lang.blockIdx.x * THREADS * rounds
+        totals, kept = lang.local.array(THREADS, partials.dtype), np.int32(0)
+        for lane in range(THREADS):
+            totals[lane] = neutral
+        for row in range(start, min(start + rounds * THREADS, first.size), THREADS):
+            for lane in range(min(THREADS, first.size - row)):
+                totals[lane], kept = take(first, second, row + lane, totals[lane], kept)
+        for row in range(1, SIDE):
+            for column in range(SIDE):
+                totals[column] = combine(totals[column], totals[row * SIDE + column])
+        for column in range(1, SIDE):
+            totals[0] = combine(totals[0], totals[column])
+        partials[lang.blockIdx.x] = totals[0]
+        if filters:
+            counts[lang.blockIdx.x] = kept
+
+    return reduction
+
+
+def taking(element: Any, binary: bool, combine: Any, neutral: np.generic) -> Any:
+    """The step of a reduction: element `i` joins a total and a count."""
+    total_type: Any = neutral.dtype.type
+
+    def take(first: Any, second: Any, i: Any, total: Any, kept: Any) -> Any:
+        if binary:
+            value, keep = element(first[i], second[i])
+        else:
+            value, keep = element(first[i])
+        return combine(total, total_type(value) if keep else neutral), kept + keep
+
+    return take
 
 
 def _over_block(value: Any, combine: Any, results: Any) -> None:

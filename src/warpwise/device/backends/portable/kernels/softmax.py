@@ -15,8 +15,8 @@ HELD = 16  # elements in one thread's registers
 PART = THREADS * HELD
 
 
-def normalising_short_rows(real: Any) -> Kernel:
-    def normalise_short_rows(rows: Any, result: Any, team: int) -> None:
+def normalising_short_rows(real: Any, team: int) -> Kernel:
+    def normalise_short_rows(rows: Any, result: Any) -> None:
         row, start = lang.grid(1) // team, lang.threadIdx.x & (team - 1)
         held = lang.local.array(HELD, real)
         _, total = _exponentiate(rows, row, start, team, held)
