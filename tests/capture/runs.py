@@ -1,7 +1,9 @@
 """Reads a run folder with the standard library alone, so that these tests do not lean on our reader."""
 
 import gzip
+import inspect
 import json
+import sys
 import textwrap
 import time
 from decimal import Decimal
@@ -67,10 +69,28 @@ def spin(seconds):
         pass
 
 
+def await_sample():
+    """Returns when the sampler has seen this very call, however busy the machine is."""
+    deadline = time.monotonic() + 60
+    while sys._getframe().f_trace is None and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def linger(seconds):
+    """The sampler gives this call, and so its caller, at least that long."""
+    await_sample()
+    time.sleep(seconds)
+    await_sample()
+
+
+# The same two, for a script that calls them.
+LINGER = "\n".join(["import sys, time", *map(inspect.getsource, (await_sample, linger))])
+
+
 def write_script(folder, source, name="job.py"):
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(textwrap.dedent(source))
+    path.write_text((LINGER if "linger(" in source else "") + textwrap.dedent(source))
     return path
 
 

@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -18,7 +20,9 @@ SURROUNDINGS = """
     class Point: pass
 
     def late():
-        time.sleep(0.1)
+        threading.main_thread().join()
+        if "warpwise" in sys.modules:
+            linger(0.05)
         print("thread ended")
 
     names = [sorted(globals()), __name__, __file__, __package__]
@@ -77,9 +81,9 @@ def waiting_script(folder):
         log = open("log.txt", "w")
         log.write("never flushed")
         def wait():
-            time.sleep(0.1)
+            linger(0.05)
             print("waiting", flush=True)
-            time.sleep(60)
+            time.sleep(600)
         wait()
         """,
     )
@@ -115,9 +119,11 @@ def test_a_killed_script_leaves_no_sampler_and_no_half_written_file(tmp_path):
     process, samplers = waiting_script(tmp_path)
     process.kill()
     process.communicate()
-    _, alive = psutil.wait_procs(samplers, timeout=5)
     assert samplers
-    assert all(sampler.status() == psutil.STATUS_ZOMBIE for sampler in alive)
+    for sampler in samplers:  # one that never ends runs into the test's time limit
+        with suppress(psutil.NoSuchProcess):
+            while sampler.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
     assert list((tmp_path / "run").iterdir()) == []
 
 
@@ -155,19 +161,17 @@ def test_a_full_disk_is_named_and_the_program_is_unharmed(tmp_path):
 def test_a_window_of_seconds_records_its_part_alone(tmp_path):
     source = """
         import time
-        def before(): time.sleep(0.1)
-        def during(): time.sleep(60)
-        before()
         try:
-            during()
+            time.sleep(600)
         finally:
             print("cleaned up")
     """
-    done = profile_script(tmp_path, source, "--delay", "1", "--seconds", "0.3", "--stop")
+    launched = time.time_ns()
+    done = profile_script(tmp_path, source, "--delay", "1", "--seconds", "0.2", "--stop")
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "cleaned up")
     trace = Trace(tmp_path / "run")
-    assert not trace.frames("before")
-    assert 0.25 < trace.seconds_in("during") < 5
+    assert trace.document["baseTimeNanoseconds"] > launched + 1e9
+    assert 0.19 < trace.seconds_in("<module>") < (time.time_ns() - launched) / 1e9 - 1
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,20 @@
 
 import json
 import os
+import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
 import warpwise as ww
-from tests.capture.runs import Trace, launch, profile_script, spin
+from tests.capture.runs import LINGER, Trace, launch, linger, profile_script, write_script
 from tests.support import DATA, EXAMPLES, run_cli, run_python
 from warpwise.capture.run_folder import publish
+from warpwise.capture.sources import short_name
 
 
 def paths(node, above=()):
@@ -44,12 +47,13 @@ def test_device_work_and_transfers_hang_under_the_functions_that_called_them(tmp
     with ww.profile(tmp_path / "run") as run:
         work()
     assert sorted(file.name for file in run.path.iterdir()) == ["report.html", "trace.json.gz", "usage.csv"]
-    tree = ww.load(run.path).tree
+    tree = ww.load(run).tree
     (node,) = find(tree, "work", "sums", "total")
     assert node.calls == 3
     assert 0 < node.device_us < node.host_us
     assert find(tree, "work", "Memcpy HtoD")
-    assert not [node.name for _, node in paths(tree) if "warpwise/" in node.name or "numba" in node.name]
+    assert not [node.name for _, node in paths(tree) if "numba" in node.name]
+    assert not [node.name for _, node in paths(tree) if "warpwise/device" in node.name and node.children]
     assert Trace(run.path).own["backends"] == {str(Trace(run.path).of("kernel")[0]["pid"]): "cpu"}
     assert "iframe" in run._repr_html_()
 
@@ -82,7 +86,7 @@ def test_each_run_has_a_new_folder_and_is_kept_when_the_block_raises(tmp_path, m
 def test_a_recording_inside_another_is_in_both(tmp_path):
     def inner_work():
         launch("inner")
-        spin(0.05)
+        linger(0)
 
     with ww.profile(tmp_path / "outer") as outer:
         with ww.profile(tmp_path / "inner") as inner:
@@ -104,26 +108,43 @@ def test_two_runs_that_race_for_one_folder_both_survive(tmp_path):
 
 def test_code_without_a_file_is_recorded_as_in_a_notebook(tmp_path):
     cell = """
-import time, warpwise as ww
+import warpwise as ww
 def slow():
-    time.sleep(0.1)
+    linger(0)
 with ww.profile("run"):
     slow()
 """
-    assert run_python("-c", cell, cwd=tmp_path).stderr == ""
+    assert run_python("-c", LINGER + cell, cwd=tmp_path).stderr == ""
     trace = Trace(tmp_path / "run")
     assert trace.stack(trace.frames("slow")[0]) == ["<module>"]
 
 
+def test_a_notebooks_frames_are_named_by_their_cell(monkeypatch):
+    assert short_name("/tmp/ipykernel_7/1975124660.py") == "<cell>"
+    compiler = SimpleNamespace(format_code_name=lambda file: ("Cell", "In[12]"))
+    monkeypatch.setitem(
+        sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(compile=compiler))
+    )
+    assert short_name("/tmp/ipykernel_7/4102.py") == "<cell 12>"
+    assert short_name("/nowhere/ipykernel_7/notes.py") == "/nowhere/ipykernel_7/notes.py"
+
+
+def test_packages_installed_beside_the_environment_are_libraries(tmp_path):
+    write_script(tmp_path, "def convert(then):\n    then()", "target/converter.py")
+    (tmp_path / "target/converter-1.0.dist-info").mkdir()
+    source = "import converter\ndef mine():\n    linger(0)\nconverter.convert(mine)"
+    profile_script(tmp_path, source, env={"PYTHONPATH": str(tmp_path / "target")})
+    report = ww.load(tmp_path / "run")
+    assert find(report.tree, "convert", "mine")
+    assert all(row["name"].startswith("job.py") for row in report.to_dict()["functions"])
+
+
 def test_tasks_hang_under_the_code_that_spawned_them(tmp_path):
     source = """
-        import time
         import warpwise as ww
 
         def crunch(_=None):
-            end = time.thread_time() + 0.05
-            while time.thread_time() < end:
-                pass
+            linger(0.03)
 
         def on_threads():
             ww.spawn(crunch).result()
@@ -140,12 +161,9 @@ def test_tasks_hang_under_the_code_that_spawned_them(tmp_path):
     for caller, calls in (("on_threads", 1), ("on_processes", 4)):
         frames = [node for node in find(tree, caller, "crunch") if node.kind == "frame"]
         assert sum(node.host_us for node in frames) > calls * 30_000
-    assert [child.name for child in tree.children] == ["job.py(1): <module>"]
-    assert {
-        frame["name"].partition("(")[0]
-        for frame in trace.frames()
-        if frame["pid"] != trace.of("warpwise_spawn")[0]["pid"]
-    } == {"job.py"}
+    assert [child.name for child in tree.children if find(child, "crunch")] == ["job.py(1): <module>"]
+    in_workers = [frame for frame in trace.frames() if frame["pid"] != trace.of("warpwise_spawn")[0]["pid"]]
+    assert not [frame["name"] for frame in in_workers if "warpwise" in frame["name"]]
 
 
 def test_the_quickstart_computes_and_reports(tmp_path):

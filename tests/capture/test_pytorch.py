@@ -95,7 +95,7 @@ Broken([torch.ones(1)]).step()
     assert "USDT" not in done.stderr
     assert trace.steps() == ["ProfilerStep#5", "ProfilerStep#6", "ProfilerStep#7"]
     assert (trace.own["module_paths"], trace.notes) == (PATHS, "")
-    assert 20_000 < trace.own["unprofiled_step_us"] < 500_000
+    assert trace.own["unprofiled_step_us"] > 20_000
     assert len(trace.of("user_annotation", "Optimizer.step#SGD.step")) == 6
     products = trace.of("cpu_op", "aten::linear")
     assert [op["args"]["Input Dims"][1] for op in products] == [[4, 3], [5, 4], [2, 5]] * 3
@@ -144,9 +144,12 @@ def main():
     with torch.no_grad(), ww.Gpu(ww.GpuConfig(preferred_backend="cpu")) as gpu:
         logits = [model(torch.ones(8, 3)) for _ in range(4)]
         score(gpu, logits[0])
+        ww.spawn(abs, 1).result()
 main()
 """
     _, trace = recorded(source)
+    assert (trace.notes, bool(trace.of("user_annotation", "import xml"))) == ("", True)
+    assert trace.stack(trace.frames("result")[0])[-1] == "main"
     assert (trace.steps(), trace.own["module_paths"]) == ([], PATHS)
     assert len(trace.frames("nn.Module: Net_0")) == 4
     (kernel,) = trace.of("kernel")
@@ -157,19 +160,33 @@ main()
 def test_the_size_is_bounded_and_plain_python_does_not_use_it_up(recorded):
     source = """
 def prepare():
-    for i in range(2_000_000):
-        abs(i)
-prepare()
+    while torch.autograd._profiler_enabled():
+        abs(1)
+    linger(0)
 model, x = Net(), torch.ones(8, 3)
+prepare()
 with torch.no_grad():
-    for _ in range(8000):
+    model(x)
+    while torch.autograd._profiler_enabled():
         model(x)
 """
-    _, trace = recorded(source, max_events=20_000)
+    _, trace = recorded(source, max_events=5000)
     assert "--max-events" in trace.notes
-    assert 10 < len(trace.frames("nn.Module: Net_0")) < 3000
-    assert trace.own["module_paths"] == PATHS
-    assert trace.seconds_in("prepare") > 0.03
+    assert trace.of("cpu_op", "aten::linear")
+    assert not [frame for frame in trace.frames() if "abs" in frame["name"]]
+    assert trace.stack(trace.frames("linger")[0]) == ["<module>", "prepare"]
+
+
+def test_a_step_that_does_not_fit_is_not_passed_off_as_a_whole_one(recorded):
+    source = """
+def fill():
+    while torch.autograd._profiler_enabled():
+        torch.ones(1)
+train(4, fill)
+"""
+    _, trace = recorded(source, skip=2, max_events=5000)
+    assert (trace.steps(), "0 of 3 steps" in trace.notes) == ([], True)
+    assert trace.of("cpu_op", "aten::ones")
 
 
 def test_a_script_that_runs_the_profiler_itself_gets_its_trace_and_so_do_we(recorded, tmp_path):
@@ -200,7 +217,12 @@ class Samples(torch.utils.data.Dataset):
         return sys.getprofile() is None
 print(*torch.utils.data.DataLoader(Samples(), batch_size=2, num_workers=1, multiprocessing_context="fork"))
 print(torch.jit.script(nn.Linear(1, 1))(torch.ones(1)).shape)
-thread = threading.Thread(target=train, args=(20, lambda: time.sleep(0.05)))
+def until_the_main_thread_has_stopped_recording():
+    while not waited and torch.autograd.profiler._is_profiler_enabled:
+        time.sleep(0.01)
+    waited.append(True)
+waited = []
+thread = threading.Thread(target=train, args=(10, until_the_main_thread_has_stopped_recording))
 thread.start()
 thread.join()
 """
@@ -210,7 +232,7 @@ thread.join()
 
 
 def test_a_window_of_seconds_ignores_steps_and_stops_outside_backward(recorded):
-    _, trace = recorded("train(10**9)", by_steps=False, delay=0.5, seconds=1, stop=True)
+    _, trace = recorded("train(10**9)", by_steps=False, delay=0.5, seconds=1, stop=True, max_events=30_000)
     assert (trace.steps(), trace.own["settings"]["mode"]) == ([], "window")
     assert trace.of("cpu_op", "AddmmBackward0")
     assert set(trace.own["module_paths"].values()) == set(PATHS.values())

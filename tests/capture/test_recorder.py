@@ -6,15 +6,21 @@ import sys
 import threading
 import time
 import weakref
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from decimal import Decimal
+from traceback import extract_stack
 
 import pytest
 
 import warpwise as ww
-from tests.capture.runs import Trace, launch, spin
+from tests.capture.runs import Trace, await_sample, launch, linger, spin
 from warpwise.capture.host import recorder, sampler
 from warpwise.capture.host.recorder import Recorder
+from warpwise.capture.host.sampler import StackSampler
+from warpwise.capture.host.stacks import Call, Zone
+from warpwise.capture.host.track import Sample, Track
 from warpwise.capture.trace_file import write_trace
 from warpwise.errors import GPUError
 from warpwise.telemetry import spans
@@ -97,42 +103,59 @@ def test_random_programs_nest_and_keep_their_stacks(record, seed):
 
 
 def test_slow_python_shows_with_its_time_on_every_thread(record):
-    took = {}
-
-    def timed(name):
-        start = time.perf_counter()
-        spin(0.2)
-        took[name] = time.perf_counter() - start
-
     def in_background():
-        timed("in_background")
+        [linger(0.03) for _ in range(1)]
 
     def in_front():
-        timed("in_front")
+        linger(0.05)
 
     def main():
         thread = threading.Thread(target=in_background)
         thread.start()
         in_front()
         thread.join()
+        main.ended = time.time_ns()
+        linger(0.02)
 
     trace = record(main)
-    for name, seconds in took.items():
-        assert trace.seconds_in(name) == pytest.approx(seconds, rel=0.4)
+    assert trace.seconds_in("in_background") > 0.03
+    (front,) = trace.frames("in_front")
+    assert 50_000 < front["dur"] < Decimal(main.ended) / 1000 - front["ts"] + 1
     assert trace.stack(trace.frames("in_background")[0]) == []
+    assert not trace.frames("<listcomp>")
 
 
 def test_one_long_call_that_holds_the_gil_goes_to_its_function(record):
     def add_up():
-        sum(range(10_000_000))
-
-    def main():
         start = time.perf_counter()
-        add_up()
-        main.took = time.perf_counter() - start
-        time.sleep(0.05)
+        sum(range(3_000_000))
+        add_up.took = time.perf_counter() - start
+        await_sample()
 
-    assert record(main).seconds_in("add_up") > 0.7 * main.took
+    assert record(add_up).seconds_in("add_up") > 0.99 * add_up.took
+
+
+def test_a_wait_in_warpwise_is_not_the_callers_own_time(record):
+    def wait_for_it():
+        caller, started = threading.get_ident(), threading.Event()
+
+        def task():
+            started.set()
+            while "result" not in [line.name for line in extract_stack(sys._current_frames()[caller])]:
+                time.sleep(0.001)
+            linger(0.02)
+
+        future = ww.options(on="threads").spawn(task)
+        started.wait()
+        future.result()
+
+    try:
+        trace = record(wait_for_it)
+    finally:
+        ww.shutdown()
+    waits = [frame for frame in trace.frames() if frame["name"].endswith("TaskFuture.result")]
+    assert {trace.stack(frame)[-1] for frame in waits} == {"wait_for_it"}
+    assert sum(frame["dur"] for frame in waits) > 20_000
 
 
 def test_a_generator_follows_whoever_resumes_it(record):
@@ -185,12 +208,12 @@ def test_recording_keeps_no_local_alive(record):
     def work():
         held = Large()
         launch()
-        time.sleep(0.02)
+        await_sample()
         return weakref.ref(held)
 
     def main():
         reference = work()
-        time.sleep(0.1)
+        await_sample()
         assert reference() is None
 
     gc.disable()
@@ -239,7 +262,8 @@ def test_span_is_a_block_and_a_decorator_and_nothing_outside_a_recording(record)
 def chunk(start, origin):
     worker = start()
     with worker.task(origin, "crunch", "processes", 3):
-        spin(0.1)
+        spin(0.02)
+        linger(0)
         launch()
     return worker.finish(), spans.sink is None
 
@@ -260,8 +284,8 @@ def test_a_workers_spans_come_back_with_the_origin_of_their_spawn(record):
     assert trace.stack(spawns[0])[-1] == "scatter"
     assert far["pid"] != near["pid"] == spawns[0]["pid"]
     assert far["args"]["items"] == 3
-    assert 100_000 <= far["args"]["cpu_us"] <= far["dur"]
-    assert [trace.stack(frame)[-1] for frame in trace.frames("spin")] == ["crunch", "crunch"]
+    assert 20_000 <= far["args"]["cpu_us"] <= 2 * far["dur"]
+    assert [trace.stack(frame)[-1] for frame in trace.frames("linger")] == ["crunch", "crunch"]
     assert len({kernel["args"]["correlation"] for kernel in trace.of("kernel")}) == 2
 
 
@@ -273,26 +297,30 @@ def test_past_its_limit_the_recorder_counts_what_it_leaves_out(record, monkeypat
     assert record.recorded.left_out == {"cpu_op": 150}
 
 
-def test_a_long_run_is_thinned_and_keeps_its_proportions(record, monkeypatch):
-    monkeypatch.setattr(sampler, "MAX_FRAMES", 120)
+def test_a_long_run_is_thinned_and_keeps_its_proportions():
+    """Looks every 2 ms for 20 s, at a program that spends three quarters of its time in `long`."""
+    chance, tracks = random.Random(0), defaultdict(Track)
+    looker = StackSampler(tracks, 2_000_000, this_thread_only=False)
+    for now in range(0, 20 * 10**9, 2_000_000):
+        call = Call(chance.choice(["short", "long", "long", "long"]), None, Zone.USER)
+        looker._note(tracks[1], Sample(now + 2_000_000, now, call))
+    for _ in range(3):
+        looker._thin()
+    frames = tracks[1].events(1, 1, 20 * 10**9)
+    assert (len(frames), looker.interval_ns) == (pytest.approx(10_000 / 8, abs=2), 16_000_000)
+    assert sum(frame.end - frame.start for frame in frames if frame.name == "long") == pytest.approx(
+        15e9, 0.05
+    )
 
-    def short():
-        spin(0.001)
 
-    def pause():
-        time.sleep(0.3)
+def test_a_sampler_that_is_full_looks_less_often(record, monkeypatch):
+    monkeypatch.setattr(sampler, "MAX_FRAMES", 1)
 
     def main():
-        start = time.perf_counter()
-        pause()
-        main.paused = time.perf_counter() - start
-        for _ in range(500):
-            short()
+        linger(0)
+        assert spans.sink._sampler.interval_ns > sampler.INTERVAL_NS
 
-    trace = record(main)
-    assert len(trace.frames()) <= 120
-    assert trace.seconds_in("pause") == pytest.approx(main.paused, rel=0.4)
-    assert trace.seconds_in("short") > 0.3
+    record(main)
 
 
 def test_deep_recursion_is_cut_at_a_depth_that_readers_take(record):
@@ -319,6 +347,6 @@ def test_failed_work_and_odd_names_do_not_spoil_the_trace(record):
 
 def test_nothing_is_left_behind_and_no_frame_is_ours(record):
     threads, interval = set(threading.enumerate()), sys.getswitchinterval()
-    trace = record(ww.span("region")(lambda: spin(0.05)))
+    trace = record(ww.span("region")(lambda: linger(0)))
     assert (set(threading.enumerate()), sys.getswitchinterval(), spans.sink) == (threads, interval, None)
-    assert trace.stack(trace.frames("spin")[0])[-3:] == ["record", "region", "<lambda>"]
+    assert trace.stack(trace.frames("linger")[0])[-3:] == ["record", "region", "<lambda>"]

@@ -46,6 +46,7 @@ def conclude(path: str, rerun: str) -> None:
 
 def _add_counters(folder: Path, program: Program) -> None:
     from warpwise.analysis.core import analyse
+    from warpwise.analysis.counters.functions import function_pattern
     from warpwise.api.reading import read
     from warpwise.capture.nsight import collect_counters
     from warpwise.capture.run_folder import TRACE
@@ -54,7 +55,8 @@ def _add_counters(folder: Path, program: Program) -> None:
         chosen = hottest_kernels(analyse(read(folder / TRACE)))
         names = ", ".join(chosen.functions)
         say(f"running again under Nsight Compute, for {chosen.launches} launches of {names}")
-        collect_counters(folder, program, *chosen)
+        patterns = [function_pattern(function) for function in chosen.functions]
+        collect_counters(folder, program, patterns, chosen.launches, chosen.step)
     except WarpwiseError as error:
         say(str(error))
 

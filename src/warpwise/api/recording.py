@@ -16,7 +16,8 @@ from warpwise.errors import ConfigError, WarpwiseError
 class profile:
     """Records a `with` block into a run folder: `folder`, or a new one under ./warpwise-runs.
 
-    The folder is `.path`. The run is saved however the block ends, and shows its report in a notebook.
+    The run stands for its folder, which is `.path`. It is saved however the block ends, and shows its report
+    in a notebook.
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
@@ -30,6 +31,9 @@ class profile:
         if self._folder is None:
             raise ConfigError("the run has no folder until it starts: write `with ww.profile() as run:`")
         return self._folder.path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __enter__(self) -> "profile":
         adopt(sys._getframe(1).f_code.co_filename)

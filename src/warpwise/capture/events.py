@@ -9,6 +9,7 @@ OPERATOR = "cpu_op"
 LAUNCH = "cuda_runtime"
 SPAWN = "warpwise_spawn"
 TASK = "warpwise_task"
+OWN_SPAN = "warpwise: "  # starts the name of a span in which Warpwise works for itself
 KERNEL, COPY, MEMSET = DEVICE_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 
 

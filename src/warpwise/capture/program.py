@@ -11,10 +11,8 @@ from types import ModuleType, TracebackType
 from typing import NamedTuple
 
 from warpwise.capture.host.stacks import Zone, hide_stack
-from warpwise.capture.sources import PACKAGE, adopt
+from warpwise.capture.sources import CAPTURE, adopt
 from warpwise.errors import MissingFileError
-
-_CAPTURE = os.path.join(PACKAGE, "capture", "")
 
 
 class Program(NamedTuple):
@@ -91,7 +89,9 @@ class Program(NamedTuple):
         else:
             loader = SourceFileLoader("__main__", file)
             code = compile(loader.get_data(file), file, "exec", dont_inherit=True)
-        namespace.update(__file__=file, __cached__=None, __loader__=loader)
+        namespace.update(__file__=file, __loader__=loader)
+        if sys.version_info < (3, 15):
+            namespace["__cached__"] = None
         exec(code or "", namespace)
 
     def _file(self) -> str:
@@ -105,7 +105,7 @@ class Program(NamedTuple):
 def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     entries = []
     while traceback is not None:
-        if not traceback.tb_frame.f_code.co_filename.startswith(_CAPTURE):
+        if not traceback.tb_frame.f_code.co_filename.startswith(CAPTURE):
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):

@@ -14,6 +14,7 @@ from warpwise.capture.main_thread import MainThreadCalls
 from warpwise.capture.plan import Plan
 from warpwise.capture.pytorch.patches import Patches
 from warpwise.capture.run_folder import RunFolder, publish
+from warpwise.capture.sources import imported_libraries
 from warpwise.capture.trace_file import FORMAT, write_trace
 from warpwise.capture.usage.chain import Samplers, UsageLog
 from warpwise.errors import ConfigError, StorageError
@@ -121,7 +122,7 @@ class Session:
         self.notes += self._bridge.notes
         if theirs is None:
             return recorded, None, end_ns
-        if self._bridge.steps or theirs.is_the_scripts:
+        if theirs.is_a_part:
             self._start_ns, end_ns = theirs.start_ns, theirs.end_ns
             recorded.events = events.within(recorded.events, self._start_ns, end_ns) + self._bridge.steps
         return theirs.complement(recorded), theirs, end_ns
@@ -169,6 +170,7 @@ class Session:
             "backends": {str(number): device.backend for number, device in recorded.devices.items()},
             "cores": self._cores,
             "module_paths": theirs.module_paths if theirs else {},
+            "libraries": imported_libraries(),
             "settings": self._settings(),
             "sampler": self.sampler,
             "notes": self.notes,

@@ -1,20 +1,35 @@
 """Whose code a file holds, and what its frames are called in a trace."""
 
+import glob
 import os
+import re
 import site
 import sys
 import sysconfig
 from enum import Enum
 from functools import cache
+from types import ModuleType
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+CAPTURE = os.path.join(PACKAGE, "capture", "")
 _STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
-_INSTALLED = tuple(
-    os.path.abspath(folder) + os.sep
-    for folder in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib"))
+_SITES = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib"))
+_TARGETS = tuple(  # of `pip install --target`
+    folder
+    for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if os.path.isabs(folder) and glob.glob("*.dist-info", root_dir=folder)
 )
+_INSTALLED = tuple(os.path.abspath(folder) + os.sep for folder in (*_SITES, *_TARGETS))
 # These only pass a call on, and a frame of contextlib would cross the span that it opens.
-_PLUMBING = ("<frozen importlib.", "<frozen runpy>", f"{_STANDARD_LIBRARY}contextlib.py")
+_PLUMBING = (
+    "<frozen importlib.",
+    "<frozen runpy>",
+    f"{_STANDARD_LIBRARY}contextlib.py",
+    os.path.join(CAPTURE, "pytorch", "patches.py"),
+)
+# From Python 3.12 these have no frame. Before it, they count towards their function just the same.
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
+_CELL_FILE = re.compile(r"\bipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
 
 _adopted: set[str] = set()
 
@@ -41,10 +56,10 @@ def adopt(file: str) -> None:
 def owner_of(file: str) -> Owner:
     if file.startswith((f"{PACKAGE}runtime{os.sep}", "<warpwise ")):
         return Owner.RUNTIME
-    if file.startswith(PACKAGE):
-        return Owner.OURS
     if file.startswith(_PLUMBING):
         return Owner.PLUMBING
+    if file.startswith(PACKAGE):
+        return Owner.OURS
     if file.startswith(tuple(_adopted)):
         return Owner.USER
     if file.startswith(_INSTALLED):
@@ -58,8 +73,32 @@ def search_path() -> list[str]:
     return sorted(folders.union(_INSTALLED), key=len, reverse=True)
 
 
+def imported_libraries() -> list[str]:
+    """How the names of library frames begin, which a reader could otherwise only guess."""
+    names = set() if sys.argv[:1] == ["-c"] else {"<string>"}  # code that libraries generate
+    for name, module in tuple(sys.modules.items()):
+        if "." not in name and issubclass(type(module), ModuleType):
+            file = str(object.__getattribute__(module, "__dict__").get("__file__"))  # wakes no lazy module
+            if file.endswith(".py") and owner_of(file) in (Owner.LIBRARY, Owner.STANDARD):
+                names.add(short_name(file).partition(os.sep)[0])
+    return sorted(names - {""})
+
+
+def cell_name(file: str) -> str | None:
+    """`<cell 3>` for the file that a notebook's kernel made up for its third input."""
+    if not _CELL_FILE.search(file):
+        return None
+    try:
+        _, label = sys.modules["IPython"].get_ipython().compile.format_code_name(file)
+    except (KeyError, AttributeError, TypeError):  # a worker process, or a kernel that has forgotten it
+        return "<cell>"
+    return f"<cell {label.removeprefix('In[').removesuffix(']')}>"
+
+
 @cache
 def short_name(file: str) -> str:
+    if cell := cell_name(file):
+        return cell
     return next((file.removeprefix(folder) for folder in search_path() if file.startswith(folder)), file)
 
 

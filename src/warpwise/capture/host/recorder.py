@@ -17,6 +17,7 @@ from warpwise.capture.events import DeviceName, Event, Recorded
 from warpwise.capture.host.sampler import INTERVAL_NS, StackSampler
 from warpwise.capture.host.stacks import Zone, hide_stack, observe
 from warpwise.capture.host.track import Region, Track
+from warpwise.capture.untraced import Untraced
 from warpwise.errors import WarpwiseError
 from warpwise.telemetry import spans
 from warpwise.telemetry.spans import DeviceWork
@@ -71,9 +72,10 @@ class Recorder:
         self._time_work(leaving=UNTIMED)
 
     def region(self, name: str) -> AbstractContextManager[object]:
-        return (
-            _Block(self, events.ANNOTATION, name, None) if self._admit(events.ANNOTATION) else nullcontext()
-        )
+        if not self._admit(events.ANNOTATION):
+            return nullcontext()
+        block = _UntracedBlock if name.startswith(events.OWN_SPAN) and sys.getprofile() else _Block
+        return block(self, events.ANNOTATION, name, None)
 
     def spawned(self) -> int:
         origin = _unique_id()
@@ -202,6 +204,19 @@ class _Block:
         region.last = observe(sys._getframe(1)) if tid == self._tid else region.first
         region.end = time.time_ns()
         self._recorder._tracks[tid].marked = True
+
+
+class _UntracedBlock(_Block):
+    """Compiling a kernel makes millions of calls, which would fill PyTorch's recording."""
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._untraced = Untraced()
+        self._untraced.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._untraced.__exit__()
+        super().__exit__()
 
 
 def _stop_in_forked_child() -> None:

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from warpwise.capture.host.stacks import Call, observe
+from warpwise.capture.host.stacks import Call, observe_sample
 from warpwise.capture.host.track import Sample, Track
-from warpwise.capture.untraced import untraced
+from warpwise.capture.untraced import run_untraced
 
 INTERVAL_NS = 2_000_000
 MAX_FRAMES = 200_000
@@ -32,7 +32,7 @@ class StackSampler:
         self._switch_interval = sys.getswitchinterval()
         self._running = threading.Lock()
         self._thread = threading.Thread(
-            target=untraced, args=(self._run,), name="warpwise-stacks", daemon=True
+            target=run_untraced, args=(self._run,), name="warpwise-stacks", daemon=True
         )
 
     def start(self) -> None:
@@ -61,7 +61,7 @@ class StackSampler:
         threads = [self._only] if self._only else threading.enumerate()
         # Both in one bytecode, so that no other thread runs between the clock and the stacks.
         now, frames = map(operator.call, _CLOCK_AND_STACKS)
-        stacks = {t.native_id or 0: observe(frames.get(t.ident or 0)) for t in threads}
+        stacks = {t.native_id or 0: observe_sample(frames.get(t.ident or 0)) for t in threads}
         frames.clear()  # it holds this very frame: a cycle would keep the program's locals alive
         busy = {tid for tid, call in stacks.items() if call is not None}
         for tid in busy | self._busy:

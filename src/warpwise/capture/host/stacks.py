@@ -8,7 +8,7 @@ a walk stop at the first frame that it knows.
 from enum import Enum
 from types import FrameType
 
-from warpwise.capture.sources import Owner, frame_name, owner_of
+from warpwise.capture.sources import CAPTURE, COMPREHENSIONS, Owner, frame_name, owner_of
 
 MAX_DEPTH = 200
 RESUMABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
@@ -24,15 +24,19 @@ class Zone(Enum):
 
 
 class Call:
-    """One call of one function. It has no name if it is hidden; `caller` is the nearest that is shown."""
+    """One call of one function. It has no name if it is hidden; `caller` is the nearest that is shown.
 
-    __slots__ = ("caller", "depth", "latest", "name", "zone")
+    Within Warpwise, `entry` is the call by which the user's code came in.
+    """
+
+    __slots__ = ("caller", "depth", "entry", "latest", "name", "zone")
 
     def __init__(self, name: str | None, caller: "Call | None", zone: Zone) -> None:
         self.name = name
         self.caller = caller
         self.zone = zone
         self.depth: int = (caller.depth if caller else 0) + (name is not None)
+        self.entry: Call | None = None
         self.latest: Call | None = None
 
     @property
@@ -56,6 +60,16 @@ def hide_stack(frame: FrameType | None, zone: Zone) -> None:
 
 def observe(frame: FrameType | None) -> Call | None:
     """The innermost shown call of the stack that ends in `frame`."""
+    return _innermost(frame).shown
+
+
+def observe_sample(frame: FrameType | None) -> Call | None:
+    """As `observe`, but time in Warpwise goes to the call that entered it, and not to the user's function."""
+    call = _innermost(frame)
+    return call.entry or call.shown
+
+
+def _innermost(frame: FrameType | None) -> Call:
     unknown = []
     call = _THREAD
     while frame is not None:
@@ -68,7 +82,7 @@ def observe(frame: FrameType | None) -> Call | None:
         frame = frame.f_back
     for frame in reversed(unknown):
         call = _call_of(frame, call)
-    return call.shown
+    return call
 
 
 def _call_of(frame: FrameType, parent: Call) -> Call:
@@ -82,10 +96,17 @@ def _call_of(frame: FrameType, parent: Call) -> Call:
     # The main program of a notebook or of `python -c` has no file.
     typed_in = file.startswith("<") and frame.f_globals.get("__name__") == "__main__"
     shown, zone = place(Owner.USER if typed_in else owner_of(file), parent.zone)
-    shown = shown and parent.depth < MAX_DEPTH
+    shown = shown and parent.depth < MAX_DEPTH and code.co_name not in COMPREHENSIONS
     name = frame_name(file, code.co_firstlineno, code.co_name) if shown else None
     call = Call(name, caller, zone)
-    if mark is None or type(mark) is Call:
+    if not shown and caller is not None:
+        call.entry = parent.entry
+        if parent.zone is Zone.USER and zone is not Zone.USER and not file.startswith(CAPTURE):
+            call.entry = Call(frame_name(file, code.co_firstlineno, code.co_qualname), caller, zone)
+    is_free = mark is None or type(mark) is Call
+    if frame.f_trace is not mark:  # the sampler and the frame's own thread came upon it at once
+        return _call_of(frame, parent)
+    if is_free:
         frame.f_trace = call
     elif name is not None:
         # A debugger or a coverage tool has the slot: calls in a row of one function then count as one.

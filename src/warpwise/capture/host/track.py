@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from warpwise.capture.events import FRAME, LAUNCH, Event
-from warpwise.capture.host.stacks import Call
+from warpwise.capture.events import ANNOTATION, FRAME, LAUNCH, OWN_SPAN, Event
+from warpwise.capture.host.stacks import Call, Zone
 
 LAUNCH_NAME = "warpwiseLaunch"
 
@@ -22,6 +22,10 @@ class Region:
     end: int | None = None
     last: Call | None = None
     correlation: int | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.category != ANNOTATION or self.name.startswith(OWN_SPAN)
 
 
 class Sample(NamedTuple):
@@ -71,8 +75,11 @@ class _Nest:
         self._launch: tuple[int, int] | None = None
 
     def sampled(self, sample: Sample) -> None:
-        self.leave(sample.call, sample.since)
-        self._enter(sample.call, sample.since)
+        call, region = sample.call, next(reversed(self._regions), None)
+        if call and call.zone is not Zone.USER and region and region.is_ours and region.first is call.caller:
+            call = call.caller  # the region says better what Warpwise is doing
+        self.leave(call, sample.since)
+        self._enter(call, sample.since)
         self._exact = False
 
     def passed(self, region: Region, time: int) -> None:

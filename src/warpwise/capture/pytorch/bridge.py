@@ -18,15 +18,14 @@ from warpwise.capture.main_thread import MainThreadCalls
 from warpwise.capture.plan import Plan
 from warpwise.capture.pytorch.export import STEP_PREFIX, TorchTrace
 from warpwise.capture.pytorch.patches import Patches
-from warpwise.capture.pytorch.size import SizeMeter
+from warpwise.capture.pytorch.size import Size, readings
 from warpwise.capture.pytorch.steps import StepWatch, in_backward, is_capturing_graph, synchronize, uses_cuda
-from warpwise.capture.pytorch.window import ScriptsWindow, Window
-from warpwise.capture.untraced import untraced
+from warpwise.capture.pytorch.window import STOPPING, ScriptsWindow, Window
+from warpwise.capture.untraced import Untraced, run_untraced
 from warpwise.telemetry.spans import span
 
 PLAIN_PYTHON_SHARE = 0.3  # of the size limit, that may go on stretches without PyTorch outside the steps
 STEPS_TIMED_AFTERWARDS = 3
-PAUSE = "warpwise: stopping PyTorch's profiler"
 
 
 class Listener(Protocol):
@@ -48,7 +47,7 @@ class Bridge:
         self._torch, self._plan, self._listener, self._main_thread = torch, plan, listener, main_thread
         self._pid, self._home = os.getpid(), home
         self._patches, self._waiting = Patches(), Patches()
-        self._lock = threading.Lock()
+        self._lock, self._acting = threading.RLock(), False
         self._open: Window | None = None
         self._whole: Window | None = None
         self._stepped: Window | None = None
@@ -74,21 +73,25 @@ class Bridge:
             self._patches.close()
 
     def may_stop(self) -> bool:
-        return not (self._lock.locked() or in_backward(self._torch) or is_capturing_graph(self._torch))
+        return not (self._acting or in_backward(self._torch) or is_capturing_graph(self._torch))
 
     def _guarded(self, action: Callable[[], object]) -> None:
         """Whatever goes wrong here, the program goes on. A signal may arrive in the middle of an action."""
-        if self._idle or os.getpid() != self._pid or not self._lock.acquire(blocking=False):
+        if self._idle or os.getpid() != self._pid:
             return
-        try:
-            action()
-        except Exception as error:
-            self._idle = True
-            with suppress(Exception):
-                self._stand_down()
-            self.notes.append(f"PyTorch's profiler failed: {type(error).__name__}: {error}")
-        finally:
-            self._lock.release()
+        with self._lock:
+            if self._idle or self._acting:
+                return
+            self._acting = True
+            try:
+                action()
+            except Exception as error:
+                self._idle = True
+                with suppress(Exception):
+                    self._stand_down()
+                self.notes.append(f"PyTorch's profiler failed: {type(error).__name__}: {error}")
+            finally:
+                self._acting = False
 
     def _attach(self) -> None:
         torch = self._torch
@@ -124,7 +127,7 @@ class Bridge:
         self._main_thread.open()
         self._open = window = Window(self._torch, with_memory)
         self._watcher = threading.Thread(
-            target=untraced, args=(self._watch_size, window), name="warpwise-size"
+            target=run_untraced, args=(self._watch_size, window), name="warpwise-size"
         )
         self._watcher.daemon = True
         self._watcher.start()
@@ -149,13 +152,16 @@ class Bridge:
         self._idle = True
 
     def _watch_size(self, window: Window) -> None:
-        meter, limit = SizeMeter(window.thread), self._plan.max_events
+        size, limit = Size(), self._plan.max_events
         cut = partial(self._guarded, partial(self._cut_short, window))
-        while self._open is window and not self._idle:
-            meter.tick(lambda: window.imports > 0)
-            no_use = window is not self._stepped and meter.python_events > limit * PLAIN_PYTHON_SHARE
+        for reading in readings(lambda: bool(Untraced.under_way)):
+            if self._open is not window or self._idle:
+                return
+            if reading is not None:
+                size.add(reading)
+            no_use = window is not self._stepped and size.python_events > limit * PLAIN_PYTHON_SHARE
             unwanted = window is self._whole and self._count > 0 and self._plan.skip > 0
-            if meter.events > limit or no_use or unwanted:
+            if size.events > limit or no_use or unwanted:
                 self._main_thread.ask(cut)
 
     def _cut_short(self, window: Window) -> None:
@@ -164,7 +170,7 @@ class Bridge:
         if in_backward(self._torch) or is_capturing_graph(self._torch):
             return  # the watcher asks again
         self._cut.append(window)
-        with span(PAUSE):
+        with span(STOPPING):
             self._stop()
             if not self._count and len(self._cut) == 1 and not window.called_modules():
                 self._wait_for_a_module()
@@ -194,7 +200,7 @@ class Bridge:
     def _on_step(self, count: int) -> None:
         was_idle = self._idle
         self._guarded(partial(self._step_ended, count))
-        if self._idle and not was_idle and self.steps:
+        if self._idle and not was_idle and self._stepped is not None:
             self._listener.recording_is_complete()
 
     def _step_ended(self, count: int) -> None:
@@ -251,8 +257,6 @@ class Bridge:
     def _time_afterwards(self) -> None:
         """With little or no warm-up, steps after the window give the time without the profiler."""
         assert self._stepped is not None
-        if not self.steps:  # the window was cut short within its first step
-            self._add_step(self._stepped.end_ns or 0)
         if self.unprofiled_step_us is not None or self._plan.stop or self._stepped in self._cut:
             self._stand_down()
         elif self._timing is None:
@@ -266,7 +270,12 @@ class Bridge:
         window = self._choose()
         if window is None or window.end_ns is None:
             return None
-        trace = TorchTrace(window.start_ns, window.end_ns, window.module_paths(), window is self._scripts)
+        trace = TorchTrace(
+            window.start_ns,
+            window.end_ns,
+            window.module_paths(),
+            window is not self._whole or bool(self.steps),
+        )
         with tempfile.TemporaryDirectory(prefix="warpwise-") as folder:
             window.export(path := os.path.join(folder, "trace.json"))
             trace.read(path, window.renames, task_threads, own_steps=bool(self.steps))
@@ -288,9 +297,9 @@ class Bridge:
             self.steps = []
             self.notes.append("the script runs torch.profiler itself, so this is its last recording")
             return self._scripts
-        if self.steps:
+        if self.steps or self._stepped in self._cut:
             if len(self.steps) < self._plan.steps:
-                self.notes.append(f"only {len(self.steps)} of {self._plan.steps} steps could be recorded")
+                self.notes.append(f"{len(self.steps)} of {self._plan.steps} steps were recorded whole")
             return self._stepped
         if self._count:
             self.notes.append(

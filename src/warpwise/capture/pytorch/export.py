@@ -17,10 +17,11 @@ from warpwise.capture.events import DeviceName, Event, Recorded
 from warpwise.capture.host.stacks import Zone, place
 from warpwise.capture.pytorch.module_paths import MODULE_PREFIX
 from warpwise.capture.pytorch.steps import WRAPPER_NAME
-from warpwise.capture.sources import Owner, owner_of, search_path
+from warpwise.capture.sources import COMPREHENSIONS, Owner, cell_name, owner_of, search_path
 
 STEP_PREFIX = "ProfilerStep#"
 _DASH_C = ("<string>", ["-c"])
+_RUNTIME = os.path.join("warpwise", "runtime", "")
 _FRAME_NAME = re.compile(r"(.*)\(\d+\): (.*)", re.DOTALL)
 
 
@@ -41,7 +42,7 @@ class TorchTrace:
     start_ns: int
     end_ns: int
     module_paths: dict[str, str]
-    is_the_scripts: bool  # whether the script's own profiler recorded it
+    is_a_part: bool  # whether it is of chosen steps, to which the whole run is then cut
     header: dict[str, Any] = field(default_factory=dict)
     encoded: list[bytes | msgspec.Raw] = field(default_factory=list)
     categories: set[str] = field(default_factory=set)
@@ -68,7 +69,7 @@ class TorchTrace:
             elif own_steps and head.name.startswith(STEP_PREFIX):
                 continue
             self.categories.add(head.cat)
-            name = renames.get(head.name, head.name)
+            name = _with_cell_name(renames.get(head.name, head.name))
             self.encoded.append(
                 raw if name == head.name else msgspec.json.encode(msgspec.json.decode(raw) | {"name": name})
             )
@@ -112,6 +113,12 @@ class TorchTrace:
         return Recorded(moved, devices, recorded.left_out)
 
 
+def _with_cell_name(name: str) -> str:
+    parts = _FRAME_NAME.fullmatch(name) if "ipy" in name else None
+    cell = parts and cell_name(parts[1])
+    return cell + name[parts.end(1) :] if parts and cell else name
+
+
 def _document(path: str) -> dict[str, msgspec.Raw]:
     with open(path, "rb") as file:
         text = file.read()
@@ -143,11 +150,12 @@ class _FrameFilter:
 
     def shows(self, frame: _Head) -> bool:
         links = frame.args or _Links()
-        zone = self._zones[links.parent]
-        shown, zone = place(self._owner(frame.name), zone)
+        above = self._zones[links.parent]
+        shown, zone = place(self._owner(frame.name), above)
         if links.own is not None:
             self._zones[links.own] = zone
-        return shown
+        # The call that enters our runtime stays, or the wait for tasks would be its caller's own time.
+        return shown or (above is Zone.USER and _RUNTIME in frame.name)
 
     def _owner_of_frame(self, name: str) -> Owner:
         if name.startswith(MODULE_PREFIX):
@@ -155,6 +163,8 @@ class _FrameFilter:
         if (parts := _FRAME_NAME.fullmatch(name)) is None:  # a built-in
             return Owner.STANDARD
         file, function = parts.groups()
+        if function in COMPREHENSIONS:
+            return Owner.PLUMBING
         if file.startswith(("<ipython", "<stdin>", "<python-input")) or (file, sys.argv[:1]) == _DASH_C:
             return Owner.USER
         paths = (os.path.join(folder, file) for folder in self._folders)

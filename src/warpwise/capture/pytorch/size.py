@@ -1,72 +1,92 @@
-"""Estimates how many events PyTorch's profiler holds, which it does not tell.
+"""Tells how many events PyTorch's profiler holds, which it does not say, from the memory that they take.
 
-An event costs little while it is recorded and fifty times as much when the profiler stops, so the stop must
-come early. The profiler's memory grows slowly and never shrinks; tensors come in large pieces and go again.
+An event costs little while it is recorded and up to sixty times as much when the profiler stops, so the stop
+must come early. A Python call takes a fixed size, and so is counted. Operators must be told from tensors.
 """
 
 import ctypes
-import os
 import sys
-import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import psutil
 
-TICK_S = 0.01
-# What the profiler keeps of an average event: in plain Python, among operators, and where either may run.
-CALL_BYTES, EVENT_BYTES, MIXED_BYTES = 30, 200, 80
-MAX_BYTES_PER_S = 200e6  # the profiler cannot write faster
-# Assumed while freed memory hides the growth.
-BLIND_CALLS_PER_S, BLIND_EVENTS_PER_S = 500_000, 5_000
-BLIND_BYTES = 2 << 20
-_LAYERS = os.path.join("", "torch", "nn", "")
+TICK_S = 0.005
+SHORTEST_TICK_S = 0.002
+CALL_BYTES, CALL_BLOCK_BYTES = 24, 8208  # the profiler keeps Python calls in blocks
+OPERATOR_BYTES = 250  # of an average event among operators; from 200 to 460 in real models
+# What the profiler writes in a second of CPU time: with the largest operators, and with the smallest.
+SLOWEST_BYTES_PER_S, FASTEST_BYTES_PER_S = 5e6, 200e6
+STEADY_TICKS, VOTING_TICKS = 3, 8
 
 
-class SizeMeter:
-    """Each `tick` sleeps a little. It is for one thread, which is not the recorded one."""
+class Reading(NamedTuple):
+    growth: int  # of the heap, since the reading before
+    cpu_s: float  # how long the program ran meanwhile, which other programs' load does not change
+    gil_was_held: bool  # operators let go of it, and plain Python does not
 
-    def __init__(self, recorded: threading.Thread) -> None:
-        self._recorded = recorded
-        self.events = 0.0
-        self.python_events = 0.0  # those from stretches in which only Python ran
-        self._heap_bytes = _heap_meter()
-        self._peak = self._heap_bytes()
-        self._pause_s = TICK_S
-
-    def tick(self, is_paused: Callable[[], bool]) -> None:
-        began, switches, paused = time.monotonic(), _voluntary_switches(), is_paused()
-        time.sleep(self._pause_s)
-        # One switch is the sleep. Two more show that the GIL had to be fought for.
-        held_the_gil = switches is None or (_voluntary_switches() or 0) - switches >= 3
-        each = self._bytes_per_event() if held_the_gil else EVENT_BYTES
-        seconds, cpu = time.monotonic() - began, time.thread_time()
-        level = self._heap_bytes()
-        self._pause_s = max(TICK_S, 30 * (time.thread_time() - cpu))
-        growth, self._peak = level - self._peak, max(level, self._peak)
-        if paused or is_paused():
-            self._peak = level
-        elif growth < -BLIND_BYTES:
-            self.events += self._pause_s * (BLIND_CALLS_PER_S if each == CALL_BYTES else BLIND_EVENTS_PER_S)
-        elif 0 < growth < MAX_BYTES_PER_S * min(seconds, 2 * self._pause_s):
-            self.events += growth / each
-            self.python_events += growth / each if each == CALL_BYTES else 0
-
-    def _bytes_per_event(self) -> int:
-        """A stream of tiny operators holds the GIL as plain Python does, so the running code decides."""
-        frame = sys._current_frames().get(self._recorded.ident or 0)
-        if frame is None or _LAYERS in frame.f_code.co_filename:
-            return EVENT_BYTES
-        return (
-            MIXED_BYTES
-            if "torch" in frame.f_code.co_names or frame.f_code.co_name == "forward"
-            else CALL_BYTES
-        )
+    @property
+    def is_like_python(self) -> bool:
+        """Either sign can come about by chance, so several readings vote."""
+        return self.gil_was_held or (self.growth > 0 and self.growth % CALL_BLOCK_BYTES == 0)
 
 
-def _voluntary_switches() -> int | None:
+class Size:
+    """The profiler's memory grows steadily and never shrinks. Tensors come in bursts, and go again."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Reading] = deque(maxlen=VOTING_TICKS)
+        self._grown = 0  # since the heap was at its smallest
+        self._call_bytes = self._operator_bytes = 0.0
+
+    @property
+    def python_events(self) -> float:
+        """Those from stretches in which only Python ran."""
+        return self._call_bytes / CALL_BYTES
+
+    @property
+    def events(self) -> float:
+        return self.python_events + self._operator_bytes / OPERATOR_BYTES
+
+    def add(self, reading: Reading) -> None:
+        self._recent.append(reading)
+        most = FASTEST_BYTES_PER_S * reading.cpu_s
+        if 2 * sum(past.is_like_python for past in self._recent) >= VOTING_TICKS:
+            self._call_bytes += min(max(reading.growth, 0), most)
+        else:
+            steady = min(past.growth / past.cpu_s for past in list(self._recent)[-STEADY_TICKS:])
+            self._operator_bytes += min(max(steady, SLOWEST_BYTES_PER_S) * reading.cpu_s, most)
+        # What has been freed again was not the profiler's.
+        self._grown = max(self._grown + reading.growth, 0)
+        self._call_bytes = min(self._call_bytes, self._grown)
+        self._operator_bytes = min(self._operator_bytes, self._grown - self._call_bytes)
+
+
+def readings(is_paused: Callable[[], bool]) -> Iterator[Reading | None]:
+    """Sleeps a little before each. Gives None while the profiler is paused or the program does not run."""
+    heap_bytes = _heap_meter()
+    level, cpu, wall = heap_bytes(), time.process_time(), time.monotonic()
+    pause_s = TICK_S
+    while True:
+        switches, paused = _voluntary_switches(), is_paused()
+        time.sleep(pause_s)
+        # One switch is the sleep. It takes three more to wrest the GIL from a thread that never lets go.
+        gil_was_held = _voluntary_switches() - switches >= 4
+        ran_s = min(time.process_time() - cpu, time.monotonic() - wall)
+        if ran_s < SHORTEST_TICK_S:
+            yield None
+            continue
+        before, began = level, time.thread_time()
+        level, cpu, wall = heap_bytes(), time.process_time(), time.monotonic()
+        pause_s = max(TICK_S, 30 * (time.thread_time() - began))  # a fragmented heap is slow to measure
+        yield None if paused or is_paused() else Reading(level - before, ran_s, gil_was_held)
+
+
+def _voluntary_switches() -> int:
     if sys.platform != "linux":
-        return None
+        return 0
     import resource
 
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

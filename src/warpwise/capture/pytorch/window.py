@@ -9,14 +9,18 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from typing import Any, ClassVar
 
+from warpwise.capture.events import OWN_SPAN
 from warpwise.capture.pytorch.module_paths import ModuleLinks, module_addresses
 from warpwise.capture.pytorch.patches import Patches
 from warpwise.capture.sources import Owner, frame_name, owner_of
-from warpwise.capture.untraced import untraced
+from warpwise.capture.untraced import Untraced
+from warpwise.telemetry.spans import span
+
+STARTING, STOPPING = (f"{OWN_SPAN}{doing} PyTorch's profiler" for doing in ("starting", "stopping"))
 
 
 class Window:
@@ -27,7 +31,6 @@ class Window:
     def __init__(self, torch: Any, with_memory: bool) -> None:
         self._torch = torch
         self.thread = threading.current_thread()
-        self.imports = 0  # how many imports of libraries are under way
         self.end_ns: int | None = None
         self._links = ModuleLinks()
         self._addresses: dict[str, int] | None = None
@@ -35,11 +38,12 @@ class Window:
         self._profiler = torch.profiler.profile(
             record_shapes=True, profile_memory=with_memory, with_stack=True
         )
-        with warnings.catch_warnings(action="ignore"), _quiet_kineto():
+        with span(STARTING), warnings.catch_warnings(action="ignore"), _quiet_kineto(), _no_inductor(torch):
             self._profiler.prepare_trace()
         self.renames = _names_of_running_frames()
         self.start_ns = time.time_ns()
-        self._profiler.start_trace()
+        with _no_inductor(torch):
+            self._profiler.start_trace()
         self._patches.put(Window, "running", self)
         self._skip_imports()
         # A model that is local to `main` has gone by the time that the recording of a whole script ends.
@@ -73,18 +77,16 @@ class Window:
         profiler.export_chrome_trace(path)
 
     def _skip_imports(self) -> None:
-        """A library's import is a million calls that nobody wants to read."""
+        """A library's import is a million calls that nobody wants to read, so it becomes one span."""
         machinery = importlib.import_module("importlib._bootstrap")
         load = machinery._load_unlocked
 
         def load_unseen(spec: ModuleSpec) -> Any:
             if owner_of(spec.origin or "<>") is Owner.USER:
                 return load(spec)
-            self.imports += 1
-            try:
-                return untraced(load, spec)
-            finally:
-                self.imports -= 1
+            named = nullcontext() if Untraced.under_way else span(f"import {spec.name.partition('.')[0]}")
+            with named, Untraced():
+                return load(spec)
 
         self._patches.put(machinery, "_load_unlocked", load_unseen)
 
@@ -166,6 +168,18 @@ def _quiet_kineto() -> Iterator[None]:
     finally:
         if not chosen:
             del os.environ["KINETO_LOG_LEVEL"]
+
+
+@contextmanager
+def _no_inductor(torch: Any) -> Iterator[None]:
+    """The profiler would import Inductor to ask for a setting. That takes seconds, even in CUDA's lock."""
+    lazy = vars(torch).get("_lazy_modules", set())
+    hidden = lazy & {"_inductor"}
+    lazy -= hidden
+    try:
+        yield
+    finally:
+        lazy |= hidden
 
 
 def _copied(source: str, target: str) -> bool:
