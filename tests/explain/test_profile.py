@@ -53,7 +53,7 @@ def test_nested_modules_and_recursive_functions_count_once():
         (3, 98, 7)
     ]
     assert [(row["calls"], row["host_us"], row["self_host_us"]) for row in report["functions"]] == [
-        (3, 100, 100)
+        (3, 100, 6)
     ]
 
 

@@ -6,7 +6,7 @@ from warpwise.analysis.findings.finding import Finding
 from warpwise.analysis.findings.scene import Scene
 from warpwise.analysis.grouping import matching
 from warpwise.analysis.intervals import union
-from warpwise.analysis.terms.names import duration, percent
+from warpwise.analysis.terms.names import COMPILE_SPAN, duration, percent
 from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Kind
@@ -43,7 +43,7 @@ def notes(scene: Scene, findings: list[Finding]) -> list[str]:
     trace = scene.analysis.trace
     recorded = trace.own.get("notes")
     made = [note for note in recorded if isinstance(note, str)] if isinstance(recorded, list) else []
-    compiles = scene.analysis.spans_where(lambda name: name == "warpwise: compile", Kind.ANNOTATION)
+    compiles = scene.analysis.spans_where(lambda name: name == COMPILE_SPAN, Kind.ANNOTATION)
     compiling = union(trace.spans.start[compiles], trace.spans.end[compiles]).length
     if compiling >= NOTICEABLE_SHARE * scene.total_ns:
         made.append(f"First calls spent {duration(compiling / 1e3)} compiling or loading kernels.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -165,7 +166,9 @@ def _kernel_details(scene: Scene, counters: Counters | None) -> dict[str, Row]:
 def _operator_details(analysis: Analysis, hardware: _Hardware) -> dict[str, Row]:
     tree = analysis.tree
     operators = np.flatnonzero(tree.kind == Kind.OPERATOR)
-    return {
+    # An operator that is only called below the tree's deepest level has no node.
+    details: dict[str, Row] = defaultdict(lambda: {"host_us": 0.0, "usage": None, "counters": None})
+    return details | {
         tree.names[name]: {
             "host_us": int(tree.host_ns[operators[members]].sum()) / 1e3,
             **{key: hardware.of_nodes(key, operators[members]) for key in ("usage", "counters")},

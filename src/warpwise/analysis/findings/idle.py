@@ -12,7 +12,7 @@ from warpwise.analysis.findings.scene import Scene, Words
 from warpwise.analysis.findings.waits import mid_step_waits
 from warpwise.analysis.grouping import heaviest
 from warpwise.analysis.intervals import union
-from warpwise.analysis.terms.names import counted, duration, times
+from warpwise.analysis.terms.names import OWN_SPAN, counted, duration, times
 from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Ints, Kind
@@ -23,7 +23,7 @@ LONG_GAP_NS = (100_000, 500_000)
 # Fewer short gaps than this are chance, and no sign that launching is the limit.
 FEWEST_LAUNCHES = 10
 
-_NOT_THE_PROGRAM = re.compile(r"torch/profiler/profiler\.py|^warpwise: ")
+_NOT_THE_PROGRAM = re.compile(rf"torch/profiler/profiler\.py|^{OWN_SPAN}")
 
 
 def idle_findings(scene: Scene) -> Iterator[Finding]:
@@ -147,7 +147,7 @@ class _Idle:
             often = times(len(members))
             return Words(
                 f"The device ran out of work {often}, for {longest}, while the host was {host}.",
-                stalls.stall_advice(scene, node if known[main] else None, bool(scene.on_gpu[after])),
+                stalls.advice(scene, node if known[main] else None, bool(scene.on_gpu[after])),
             )
 
         return scene.merge("gpu_idle", nodes, costs, describe, upper_bound=self.upper_bound)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from warpwise.analysis.findings.device import device_findings
 from warpwise.analysis.findings.finding import Finding
+from warpwise.analysis.findings.functions import slow_functions
 from warpwise.analysis.findings.hardware import hardware_findings
 from warpwise.analysis.findings.idle import idle_findings
 from warpwise.analysis.findings.optimizers import host_optimizer_findings
@@ -22,6 +23,7 @@ def find_all(scene: Scene, counters: Counters | None) -> list[Finding]:
         *idle_findings(scene),
         *host_optimizer_findings(scene),
         *serial_python(scene),
+        *slow_functions(scene),
         *(hardware_findings(scene, counters) if counters else ()),
     ]
     return sorted(found, key=lambda finding: (-finding.cost_us, -(finding.wait_us or 0)))

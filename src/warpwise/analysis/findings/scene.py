@@ -61,10 +61,10 @@ class Scene:
     @cached_property
     def host_ns(self) -> int:
         """How long the steps took, or without steps the whole recording."""
-        spans = self.analysis.spans
         if self.analysis.steps:
             return sum(step.end - step.start for step in self.analysis.steps)
-        return int(spans.end.max() - spans.start.min()) if len(spans) else 0
+        first, last = self.analysis.spans.extent
+        return last - first
 
     @cached_property
     def total_ns(self) -> int:

@@ -1,4 +1,4 @@
-"""What to say of a long gap, by what the host was doing in it."""
+"""What to say of a long gap or a slow function, by what the host was doing."""
 
 import re
 
@@ -7,13 +7,14 @@ from warpwise.analysis.terms.names import frame_label, frame_source, short_kerne
 from warpwise.analysis.terms.places import ROOT
 from warpwise.readers.trace.model import Kind
 
+_CALLS = "batch its calls, keep results that repeat, or spread its calls over the cores with ww.par_iter."
 # The first pattern that matches the path to the gap's place gives the advice.
 _CAUSES = [
     (re.compile(pattern), advice)
     for pattern, advice in (
         (
             r"(?i:data_?load)|utils/data/",
-            "The device waits for data. Give the DataLoader more num_workers, with persistent_workers=True, "
+            "The loop waits for data. Give the DataLoader more num_workers, with persistent_workers=True, "
             "or do the preprocessing ahead of time.",
         ),
         (
@@ -31,11 +32,7 @@ _CAUSES = [
             "Compiled code checks its guards on the host at every call. Compile larger regions, and do not "
             "synchronize at each step, so that this overlaps the work of the step before.",
         ),
-        (
-            r"(?m)(^|/)(numpy|scipy|pandas)/",
-            "Give this library call less to do (smaller arrays, float32), call it less often, or run it "
-            "beside other work with ww.spawn.",
-        ),
+        (r"(?m)(^|/)(numpy|scipy|pandas)/", f"Give this call less to do (smaller arrays, float32), {_CALLS}"),
         (r"\bsleep>?$", "Remove the sleep, or launch the next work before it."),
         (
             r"Optimizer\.step#",
@@ -65,12 +62,17 @@ def between(scene: Scene, before: int, after: int) -> str:
     return f"between {first} and {second}"
 
 
-def stall_advice(scene: Scene, node: int | None, on_gpu: bool) -> str:
+def advice(scene: Scene, node: int | None, on_gpu: bool) -> str:
     path = "\n".join(map(scene.places.name, scene.analysis.tree.path(node or ROOT)))
-    for cause, advice in _CAUSES:
+    for cause, remedy in _CAUSES:
         if cause.search(path):
-            return advice
+            return remedy
+    if not on_gpu and scene.places.library[node or ROOT]:
+        return f"Give this library call less to do, {_CALLS}"
     if not on_gpu:
-        return "Speed this host code up: whole-array operations, ww.par_iter over its items, or a kernel."
-    advice = "Take this host work out of the loop, do it in another process, or queue device work before it."
-    return advice if scene.analysis.trace.has_frames else f"{advice} Record with stacks to see what it is."
+        return (
+            "Spread independent items over the cores, with ww.par_iter(items).map(function). Turn a loop "
+            "over the elements of an array into whole-array operations, or into a @ww.gpu_kernel."
+        )
+    remedy = "Take this host work out of the loop, do it in another process, or queue device work before it."
+    return remedy if scene.analysis.trace.has_frames else f"{remedy} Record with stacks to see what it is."

@@ -6,8 +6,14 @@ from typing import Any
 import numpy as np
 
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.grouping import matching
-from warpwise.analysis.terms.names import module_class
+from warpwise.analysis.grouping import by_name
+from warpwise.analysis.terms.names import (
+    OWN_SPAN,
+    function_name,
+    imported_package,
+    is_warpwise_frame,
+    module_class,
+)
 from warpwise.analysis.terms.places import ROOT, Places
 from warpwise.analysis.terms.shapes import shape_text
 from warpwise.readers.trace.matching import lookup
@@ -61,7 +67,7 @@ def module_class_rows(analysis: Analysis, places: Places, measure: Measure) -> l
     for name, module in analysis.modules.items():
         instances.setdefault(module_class(name), []).append(module)
     own_device = np.bincount(analysis.module + 1, analysis.duration, len(spans) + 1)[1:]
-    own_host = _own_host_ns(analysis, tree.kind == Kind.MODULE, places.module)
+    own_host = own_host_ns(places, tree.kind == Kind.MODULE, tree.host_ns, tree.host_ns)
 
     rows = []
     for name, modules in instances.items():
@@ -91,22 +97,32 @@ def _merged(parts: list[Ints], size: int) -> Ints:
     return np.flatnonzero(present)
 
 
-def _own_host_ns(analysis: Analysis, counted: Mask, nearest: Ints) -> Ints:
-    """The host time of each node, less that of the nearest counted nodes below it."""
+def own_host_ns(places: Places, counted: Mask, host_ns: Ints, callers_ns: Ints) -> Ints:
+    """The time of each node, less what the nearest counted nodes below it took of their caller's."""
+    above = places.nearest(counted)[places.parent[counted]]
+    return np.maximum(host_ns - np.bincount(above, callers_ns[counted], len(counted)).astype(np.int64), 0)
+
+
+def apart_from_callers(analysis: Analysis, places: Places) -> Mask:
+    """The nodes whose time is not the own time of the function that calls them."""
     tree = analysis.tree
-    inner = np.bincount(nearest[tree.parent[counted]], tree.host_ns[counted], len(counted))
-    return np.maximum(tree.host_ns - inner.astype(np.int64), 0)
+
+    def is_apart(name: str) -> bool:
+        ours = name.startswith(OWN_SPAN) or is_warpwise_frame(name)
+        return ours or name.startswith(("Optimizer.", "import ")) or function_name(name) == "backward"
+
+    apart = places.own_frame | np.isin(tree.kind, (Kind.TASK, Kind.OPERATOR, Kind.MODULE))
+    apart |= places.library & (by_name(tree.names, tree.name, lambda name: bool(imported_package(name))) > 0)
+    return apart | (by_name(tree.names, tree.name, is_apart) > 0)
 
 
 def function_rows(analysis: Analysis, places: Places) -> list[Row]:
     """The author's functions by their own host time, which includes the libraries that they call."""
-    tree = analysis.tree
-    own_frame = (tree.kind == Kind.FRAME) & ~places.library
-    # Tasks, operators and our compiler have rows of their own, and a function only waits for them.
-    counted = own_frame | (tree.kind == Kind.TASK) | (tree.kind == Kind.OPERATOR)
-    counted |= matching(tree.names, np.where(tree.kind == Kind.ANNOTATION, tree.name, -1), "^warpwise: ")
-    own = _own_host_ns(analysis, counted, places.nearest(counted))
-    nodes = np.flatnonzero(own_frame)
+    tree, spans, away = analysis.tree, analysis.spans, places.runs_elsewhere
+    away_ns = np.bincount(tree.node_of_span[away], spans.end[away] - spans.start[away], len(tree))
+    callers_ns = np.maximum(tree.host_ns - away_ns.astype(np.int64), 0)
+    own = own_host_ns(places, apart_from_callers(analysis, places), tree.host_ns, callers_ns)
+    nodes = np.flatnonzero(places.own_frame)
     names, name_of = np.unique(tree.name[nodes], return_inverse=True)
     outermost = ~_recursive(analysis, places, nodes)
     columns = (
@@ -135,6 +151,6 @@ def _recursive(analysis: Analysis, places: Places, nodes: Ints) -> Mask:
     """Whether each frame is within another call of its own function."""
     tree = analysis.tree
     found, above = np.zeros(len(nodes), bool), nodes
-    while (above := places.caller[np.maximum(tree.parent[above], ROOT)] * ~found).any():
+    while (above := places.caller[places.parent[above]] * ~found).any():
         found |= lookup(tree.name, above) == tree.name[nodes]
     return found

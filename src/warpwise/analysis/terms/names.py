@@ -6,8 +6,13 @@ from functools import lru_cache
 
 from warpwise.readers.trace.model import MODULE_PREFIX
 
+AUTOGRAD_NODE = "autograd::engine::evaluate_function: "  # then the node's name
+OWN_SPAN = "warpwise: "  # then what Warpwise was doing for itself
+COMPILE_SPAN = f"{OWN_SPAN}compile"
+
 _FRAME = re.compile(r"(?P<file>.+)\((?P<line>-?\d+)\): (?P<function>.+)", re.DOTALL)
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)[^>]*>")
+_WARPWISE_FRAME = re.compile(r"(?:.*/(?:src|(?:site|dist)-packages)/)?warpwise/.*\(\d+\): ")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python\d[\d.]*t?|src(?=/warpwise/))/")
 # PyTorch cuts sys.path off the front of file names, so only its name tells that a package is a library.
 _LIBRARIES = {
@@ -90,6 +95,14 @@ def frame_label(name: str) -> str:
     return built_in[1] if built_in else name
 
 
+def imported_package(name: str) -> str | None:
+    """`numpy` for the frame in which a file of NumPy is imported."""
+    frame = _FRAME.fullmatch(name)
+    if frame is None or frame["function"] != "<module>" or frame["file"].startswith("<"):
+        return None
+    return _INSTALLED.sub("", frame["file"].replace("\\", "/")).partition("/")[0].removesuffix(".py") or None
+
+
 def frame_source(name: str) -> str:
     """`train.py:12` for a frame of src/train.py; empty for a built-in."""
     frame = _FRAME.fullmatch(name)
@@ -100,9 +113,17 @@ def _file_name(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[2]
 
 
+def is_warpwise_frame(name: str) -> bool:
+    """Whether this is a call into Warpwise, which our recorder keeps without what lies below it."""
+    return _WARPWISE_FRAME.match(name) is not None
+
+
 @lru_cache(maxsize=1 << 16)
-def is_library_frame(name: str) -> bool:
-    """Whether a Python frame is plumbing rather than the author's code or the model that they chose."""
+def is_library_frame(name: str, recorded: frozenset[str] = frozenset()) -> bool:
+    """Whether a Python frame is plumbing rather than the author's code or the model that they chose.
+
+    `recorded` are the packages and files that our recorder knew to be installed.
+    """
     frame = _FRAME.fullmatch(name)
     if frame is None:
         return name.startswith(("<built-in", "<method", "<slot"))
@@ -110,10 +131,10 @@ def is_library_frame(name: str) -> bool:
     if file.startswith("<frozen") or "torchinductor_" in file:
         return True
     if file.startswith(("<string>", "<eval_with_key>")):
-        return frame["function"] != "<module>"
-    if "/models/" in file:
+        return frame["function"] != "<module>" or file in recorded
+    if "/models/" in file and "/models/auto/" not in file and frame["function"] != "<module>":
         return False
-    if _INSTALLED.match(file):
+    if _INSTALLED.match(file) or file.partition("/")[0] in recorded:
         return True
     if "/" not in file and frame["function"] == "<module>":
         return False  # a script may share its name with a standard module

@@ -26,6 +26,7 @@ class Places:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
         self._tree = analysis.tree
+        self.parent = np.maximum(self._tree.parent, ROOT)
         paths = analysis.trace.own.get("module_paths")
         self.module_paths: dict[str, str] = (
             {name: path for name, path in paths.items() if path and isinstance(path, str)}
@@ -35,8 +36,23 @@ class Places:
 
     @cached_property
     def library(self) -> Mask:
-        tree = self._tree
-        return by_name(tree.names, np.where(tree.kind == Kind.FRAME, tree.name, -1), is_library_frame) > 0
+        tree, listed = self._tree, self._analysis.trace.own.get("libraries")
+        recorded = frozenset(map(str, listed)) if isinstance(listed, list) else frozenset()
+        frames = np.where(tree.kind == Kind.FRAME, tree.name, -1)
+        return by_name(tree.names, frames, lambda name: is_library_frame(name, recorded)) > 0
+
+    @cached_property
+    def own_frame(self) -> Mask:
+        return (self._tree.kind == Kind.FRAME) & ~self.library
+
+    @cached_property
+    def runs_elsewhere(self) -> Mask:
+        """For each span, not node: whether it is a task on another thread than the one that spawned it."""
+        spans = self._analysis.spans
+        elsewhere = spans.kind == Kind.TASK
+        spawns = self._tree.parent_of_span[elsewhere]
+        elsewhere[elsewhere] = spans.thread[elsewhere] != lookup(spans.thread, spawns)
+        return elsewhere
 
     @cached_property
     def module(self) -> Ints:
@@ -45,7 +61,7 @@ class Places:
     @cached_property
     def caller(self) -> Ints:
         """The nearest frame of the author's."""
-        return self.nearest((self._tree.kind == Kind.FRAME) & ~self.library)
+        return self.nearest(self.own_frame)
 
     @cached_property
     def anchor(self) -> Ints:
@@ -59,7 +75,7 @@ class Places:
     def operator(self) -> Ints:
         """The outermost operator below the anchor."""
         is_operator = self._tree.kind == Kind.OPERATOR
-        above = self.nearest(is_operator)[np.maximum(self._tree.parent, ROOT)]
+        above = self.nearest(is_operator)[self.parent]
         outermost = self.nearest(is_operator & (above <= self.anchor))
         return np.where(outermost > self.anchor, outermost, ROOT)
 
@@ -72,7 +88,7 @@ class Places:
 
     def nearest(self, wanted: Mask) -> Ints:
         """For each node, the nearest wanted one among itself and its ancestors."""
-        above = np.where(wanted, np.arange(len(wanted)), np.maximum(self._tree.parent, ROOT))
+        above = np.where(wanted, np.arange(len(wanted)), self.parent)
         while not np.array_equal(higher := above[above], above):
             above = higher
         return above
@@ -122,7 +138,7 @@ class Places:
     def _forward(self) -> dict[int, int]:
         """The `forward` frame of each module node whose code is the author's."""
         tree = self._tree
-        own = np.flatnonzero((tree.kind == Kind.FRAME) & ~self.library)
+        own = np.flatnonzero(self.own_frame)
         named = own[by_name(tree.names, tree.name[own], lambda name: name.endswith("): forward")) > 0]
         above = self.nearest(~self.library)[tree.parent[named]]
         direct = tree.kind[above] == Kind.MODULE

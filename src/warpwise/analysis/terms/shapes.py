@@ -46,7 +46,9 @@ def shape_rows(analysis: Analysis) -> list[dict[str, Any]]:
         moved = bytes_moved(name, inputs)
         if moved and direction[calls[0]]:
             moved = operands[0].nbytes  # a transfer's bytes cross the bus once
-        totals = rows.setdefault((name, shape_text(analysis, number), dtype, direction[calls[0]]), _Totals())
+        # The third buffer of our product is its result, and would read as another factor.
+        shapes = shape_text(analysis, number, 2 if name == "warpwise::matrix_multiply" else SHAPES_SHOWN)
+        totals = rows.setdefault((name, shapes, dtype, direction[calls[0]]), _Totals())
         totals.add(
             len(calls),
             own[calls].sum(),

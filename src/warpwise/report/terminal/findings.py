@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from warpwise.analysis.terms.names import counted, duration, frame_source, percent
+from warpwise.analysis.terms.names import AUTOGRAD_NODE, counted, duration, frame_source, percent
 from warpwise.analysis.terms.places import SEPARATOR
 from warpwise.report.terminal.columns import WIDE, tail
 from warpwise.report.text import plain, printable
@@ -25,7 +25,7 @@ def finding_lines(findings: list[Row], width: int) -> list[Text]:
     for finding in findings:
         kinds.setdefault(finding["kind"], []).append(finding)
     ranked = sorted(kinds.values(), key=lambda alike: -sum(finding["cost_us"] for finding in alike))
-    lines = [plain("Findings", "bold")]
+    lines = [_heading(findings)]
     for number, alike in enumerate(ranked, 1):
         first, title = alike[0], _title(number, alike)
         if number > EXPLAINED - (width < WIDE):
@@ -42,6 +42,17 @@ def finding_lines(findings: list[Row], width: int) -> list[Text]:
         if len(alike) > 1:
             lines += paragraph(_shares(alike), width, INDENT, "dim")
     return lines
+
+
+def _heading(findings: list[Row]) -> Text:
+    heading = plain("Findings", "bold")
+    if not findings:
+        return Text.assemble(heading, ": none")
+    # The findings of several ranks are shares of several totals.
+    if findings[0].get("share") and findings[0].get("rank") is None:
+        total = duration(findings[0]["cost_us"] / findings[0]["share"])
+        return Text.assemble(heading, (f"  with their cost, and its share of {total}", "dim"))
+    return heading
 
 
 def paragraph(text: str, width: int, indent: str = "", style: str = "") -> list[Text]:
@@ -69,7 +80,7 @@ def _title(number: int, alike: list[Row]) -> Text:
 
 def _where(finding: Row, width: int, brief: bool) -> Text:
     notes = []
-    if not brief and finding.get("frame"):
+    if not brief and finding.get("frame") and not finding["frame"].endswith("<module>"):
         notes.append(tail(frame_source(finding["frame"]) or finding["frame"], width // 3))
     if not brief and finding.get("place_count", 1) > 1:
         notes.append(f"and {counted(finding['place_count'] - 1, 'more place')}")
@@ -88,12 +99,12 @@ def _where(finding: Row, width: int, brief: bool) -> Text:
 def _shares(alike: list[Row]) -> str:
     """Where the rest of one kind's cost lies."""
     parts = [
-        f"{finding.get('module_class') or _last_step(finding)}{NO_BREAK}{duration(finding['cost_us'])}"
+        f"{finding.get('module_class') or _last_step(finding)} {duration(finding['cost_us'])}"
         for finding in alike[1 : OTHERS_NAMED + 1]
     ]
     if rest := alike[OTHERS_NAMED + 1 :]:
         parts.append(f"{len(rest)} more")
-    return f"Also: {', '.join(parts)}."
+    return f"Also: {', '.join(part.replace(' ', NO_BREAK) for part in parts)}."
 
 
 def _last_step(finding: Row) -> str:
@@ -101,6 +112,6 @@ def _last_step(finding: Row) -> str:
         return "scattered"
     if finding["where"].startswith("(unattributed)"):
         return "unattributed"
-    return tail(
-        finding["where"].rpartition(SEPARATOR)[2].removeprefix("autograd::engine::evaluate_function: "), 32
-    )
+    name = Text(finding["where"].rpartition(SEPARATOR)[2].removeprefix(AUTOGRAD_NODE))
+    name.truncate(32, overflow="ellipsis")
+    return name.plain

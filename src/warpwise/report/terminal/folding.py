@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from warpwise.analysis.terms.names import frame_label, frame_source, module_class, short_kernel
+from warpwise.analysis.terms.names import (
+    AUTOGRAD_NODE,
+    OWN_SPAN,
+    frame_label,
+    frame_source,
+    imported_package,
+    is_warpwise_frame,
+    module_class,
+    short_kernel,
+)
 from warpwise.readers.trace.model import MODULE_PREFIX
 
 Node = dict[str, Any]
@@ -19,7 +28,6 @@ LESSER_INTEREST = 0.1
 WRAPPED_SHARE = 0.97
 LONGEST_WRAPPING = 3
 
-_AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -71,6 +79,16 @@ def _mean(weighted: list[tuple[float | None, float]]) -> float | None:
     )
 
 
+def _imports(node: Node) -> str | None:
+    """The library that a node imports. Warpwise's own names are imported when they are first used."""
+    name = node["name"]
+    if node["kind"] == "annotation":
+        return name.removeprefix("import ") if name.startswith("import ") else None
+    if not node["library"] or node["device_us"]:
+        return None
+    return "warpwise" if is_warpwise_frame(name) and name.endswith(" __getattr__") else imported_package(name)
+
+
 class Folding:
     def __init__(self, report: dict[str, Any], library_frames: bool) -> None:
         self._root = report["tree"]
@@ -104,10 +122,14 @@ class Folding:
         name = row.nodes[0]["name"]
         if row.kind == "module":
             return self._module_label(row)
+        if (package := _imports(row.nodes[0])) and not self._library_frames:
+            return f"import {package}", ""
+        if row.kind == "frame" and is_warpwise_frame(name):
+            return OWN_SPAN + frame_label(name), ""
         if row.kind == "frame":
             hidden = row.nodes[0]["library"] and not self._library_frames
             return frame_label(name), "" if hidden or name.endswith("<module>") else frame_source(name)
-        return short_kernel(name) if row.kind == "kernel" else name.removeprefix(_AUTOGRAD_NODE), ""
+        return short_kernel(name) if row.kind == "kernel" else name.removeprefix(AUTOGRAD_NODE), ""
 
     def _module_label(self, row: Row) -> tuple[str, str]:
         names = list(dict.fromkeys(node["name"].removeprefix(MODULE_PREFIX) for node in row.nodes))
@@ -149,7 +171,9 @@ class Folding:
         folded: dict[tuple[str, str], Row] = {}
         for node in row.nodes:
             for child in self._visible_below(node):
-                folded.setdefault((child["kind"], self._likeness(child)), Row([])).nodes.append(child)
+                package = None if self._library_frames else _imports(child)
+                key = ("import", package) if package else (child["kind"], self._likeness(child))
+                folded.setdefault(key, Row([])).nodes.append(child)
         return list(folded.values())
 
     def _likeness(self, node: Node) -> str:
@@ -174,6 +198,10 @@ class Folding:
         kind, name = node["kind"], node["name"]
         if self._library_frames:
             return False
+        if _imports(node):
+            return parent["kind"] == "root" or bool(_imports(parent))
+        if kind == "frame" and is_warpwise_frame(name):
+            return "warpwise/runtime/" in name  # it waits for tasks, which have rows of their own
         if kind == "frame" and node["library"]:
             # One `backward` is kept, so that the backward pass is a row and not a crowd of autograd nodes.
             return frame_label(name) != "backward" or frame_label(parent["name"]) == "backward"

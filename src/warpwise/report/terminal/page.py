@@ -27,10 +27,9 @@ def show(report: Report, *, library_frames: bool = False, console: Console | Non
 
 
 def _of_trace(report: Report, width: int, library_frames: bool) -> list[list[Text]]:
-    findings = report["findings"]
     return [
         [*_title(report, width), *paragraph(_totals(report), width), *_warnings(report["warnings"], width)],
-        finding_lines(findings, width) if findings else [Text.assemble(("Findings", "bold"), ": none")],
+        finding_lines(report["findings"], width),
         tree_lines(report, width, library_frames),
         tables.functions(report, width),
         [*tables.phases(report, width), *tables.categories(report, width)],
@@ -49,14 +48,13 @@ def _of_ranks(report: Report, width: int) -> list[list[Text]]:
     busiest = max(ranks, key=lambda rank: (rank["timeline"]["compute_us"], rank["host_us"]))
     shared = {finding["kind"] for finding in report["findings"]}
     own = [{**row, "rank": busiest["rank"]} for row in busiest["findings"] if row["kind"] not in shared]
-    findings = report["findings"] + own
     return [
         [
             *_title(report, width),
             text.plain(counted(len(ranks), "rank")),
             *_warnings(report["warnings"], width),
         ],
-        finding_lines(findings, width) if findings else [Text.assemble(("Findings", "bold"), ": none")],
+        finding_lines(report["findings"] + own, width),
         tables.ranks(report, width),
         paragraph("Report one rank's file to see its calling tree.", width, style="dim"),
     ]
@@ -92,7 +90,7 @@ def _warnings(warnings: list[str], width: int) -> list[Text]:
 
 
 def _footnotes(report: Report) -> list[str]:
-    notes = list(report["notes"])
+    notes = [note[:1].upper() + note[1:] + "." * (not note.endswith(".")) for note in report["notes"]]
     if (usage := report["usage"]) and usage["overall"]:
         levels = [
             f"{metric_label(metric)} {percent(level)}"

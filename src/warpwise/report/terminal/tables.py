@@ -5,7 +5,7 @@ from typing import Any
 from rich.text import Text
 
 from warpwise.analysis.terms.names import duration, percent, three_digits
-from warpwise.report.terminal.columns import Hardware, grid
+from warpwise.report.terminal.columns import WIDE, Hardware, grid
 from warpwise.report.terminal.findings import NO_BREAK, paragraph
 from warpwise.report.text import plain
 
@@ -108,7 +108,7 @@ def operators(report: Report, width: int) -> list[Text]:
     rows: list[list[str | Text]] = [
         [
             Text.assemble(
-                plain(row["name"]),
+                plain(row["name"] if width >= WIDE else row["name"].removeprefix("warpwise::")),
                 " ",
                 plain(
                     " ".join(filter(None, (row["transfer"], row["dtype"], row["shapes"].replace(", ", ",")))),

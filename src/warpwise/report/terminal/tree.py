@@ -27,11 +27,13 @@ _DEVICE_KINDS = ("kernel", "copy", "memset", "unattributed")
 def tree_lines(report: dict[str, Any], width: int, library_frames: bool) -> list[Text]:
     folding = Folding(report, library_frames)
     measure = "device_us" if report["device_events"] else "host_us"
-    whole = report[measure] or 1
+    tops = folding.rows(ROWS_WITH_LIBRARY_FRAMES if library_frames else ROWS)
+    # Host time can pass the length of the steps: around them, and on several threads at once.
+    whole = max([report[measure], *(row.total(measure) for row in tops)]) or 1
     crowded = width < WIDE and len((report["usage"] or {}).get("metrics", ())) > 2
     hardware = Hardware(report, width, taken=18 if crowded else 32)
     rows: list[list[str | Text]] = []
-    for guide, row in _walk(folding.rows(ROWS_WITH_LIBRARY_FRAMES if library_frames else ROWS), None):
+    for guide, row in _walk(tops, None):
         name, hint = folding.label(row)
         faint = row.kind in ("kernel", "runtime") or (library_frames and row.nodes[0]["library"])
         label = Text.assemble((guide, "dim"), plain(name, "dim" if faint else _STYLES.get(row.kind, "")))
