@@ -115,6 +115,20 @@ def test_different_settings_are_warned_of(tmp_path):
     assert data["modules"] == []
 
 
+def test_a_script_that_gains_workers_and_a_kernel(tmp_path):
+    plain, fast = TraceBuilder(), TraceBuilder(record_shapes=1)
+    plain.frame("simulate", 0, 2000)
+    plain.frame("launch", 2000, 0.002)
+    fast.frame("simulate", 0, 1000)
+    fast.frame("simulate", 0, 1000, tid=2)
+    fast.frame("launch", 1000, 50)
+    fast.kernel("smooth", launch=1010, start=1020, dur=20)
+    data = ww.diff(plain.write(tmp_path / "a.json"), fast.write(tmp_path / "b.json")).to_dict()
+    assert data["warnings"] == ["Only one of the two has device work, so host times are compared."]
+    assert "added up over the threads" in data["notes"][0]
+    assert [row["status"] for row in data["functions"]] == ["appeared", "same"]
+
+
 def test_unprofiled_step_time_is_compared(tmp_path):
     before = training(tmp_path / "a.json", unprofiled_step_us=8000)
     after = training(tmp_path / "b.json", unprofiled_step_us=6000)

@@ -16,7 +16,7 @@ PIPED_WIDTH = 120
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _LOOKALIKES = "warpwise-lookalikes"
-_IN_ASCII = dict(zip("µ×…├└│━─", "ux~|`|=-", strict=True))
+_IN_ASCII = dict(zip("µ×…├└│━─–→", "ux~|`|=-->", strict=True))
 
 
 def _lookalike(error: UnicodeError) -> tuple[str, int]:

@@ -13,6 +13,7 @@ Times = Iterable[tuple[str, float]]
 # What the recording was of, not how it was made: these differ between any two runs worth comparing.
 _NOT_SETTINGS = frozenset({"command", "steps", "skip", "delay", "seconds"})
 _SHARE_OUTSIDE_STEPS = 0.05
+_ANY = object()
 _CELL = re.compile(r"<cell \d+>")
 
 
@@ -49,7 +50,18 @@ class _Side:
         first = self.reports[0]
         names = sorted({device["name"] for device in first["devices"]})
         recorded = {key: value for key, value in first["settings"].items() if key not in _NOT_SETTINGS}
-        return {**recorded, "devices": names, "ranks": len(self.reports)}
+        settings = {**recorded, "devices": names, "ranks": len(self.reports)}
+        # These say nothing of a run that had no operators or no device.
+        moot = ["record_shapes"] * (not first["ops"]) + ["backends", "devices"] * (not self.on_device)
+        return {key: _ANY if key in moot else value for key, value in settings.items()}
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether its functions ran side by side, for longer in all than the run took."""
+        return any(
+            sum(row["self_host_us"] for row in report["functions"]) > 1.05 * report["host_us"]
+            for report in self.reports
+        )
 
     def cautions(self, label: str) -> Iterator[str]:
         if any(report["partial"] for report in self.reports):
@@ -107,7 +119,9 @@ def _by_position(before: _Side, after: _Side) -> list[Row]:
 def _warnings(before: _Side, after: _Side) -> Iterator[str]:
     old, new = before.settings, after.settings
     differing = [
-        f"{key} ({old.get(key)} → {new.get(key)})" for key in {**old, **new} if old.get(key) != new.get(key)
+        f"{key} ({old.get(key)} → {new.get(key)})"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key) and _ANY not in (old.get(key), new.get(key))
     ]
     if differing:
         yield (
@@ -140,6 +154,8 @@ def compare_runs(before_report: Row, after_report: Row) -> Row:
     if before.step_count or after.step_count:
         old, new = (counted(max(1, side.step_count), "step") for side in sides)
         notes.append(f"Times are for one step: the mean of {old} before, and of {new} after.")
+    if before.is_parallel or after.is_parallel:
+        notes.append("A function's time is added up over the threads and processes that ran it.")
     if not have_modules and any(side.reports[0]["modules"] for side in sides):
         notes.append("Only one of the two shows its modules, so modules are not compared.")
     return {
@@ -169,6 +185,8 @@ def compare_runs(before_report: Row, after_report: Row) -> Row:
 def _functions(report: Row) -> Times:
     """Known by file and name, since an edit moves their lines, and gives a notebook's cell a new number."""
     for row in report["functions"]:
+        if row["self_host_us"] < 1:  # a sampled frame that only passed a call on
+            continue
         name = _CELL.sub("<cell>", row["name"])
         file, function = frame_source(name).rpartition(":")[0], frame_label(name)
         yield function if file in ("", function) else f"{function} {file}", row["self_host_us"]

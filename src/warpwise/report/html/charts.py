@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from warpwise.analysis.core import Analysis
-from warpwise.analysis.terms.names import frame_label, frame_source, metric_label, short_kernel
+from warpwise.analysis.terms.names import AUTOGRAD_NODE, frame_label, frame_source, metric_label, short_kernel
 from warpwise.analysis.usage.attribution import Usage
 from warpwise.readers.trace.model import MODULE_PREFIX, Ints
 
@@ -20,7 +20,6 @@ MOST_HOST_ROWS = 10
 
 # A library call that takes this share of the run, such as a sleep, is shown.
 NOTABLE_SHARE = 0.005
-AUTOGRAD_NODE = "autograd::engine::evaluate_function: "
 
 _KIND_COLOURS = {
     "frame": "frame",
