@@ -33,6 +33,22 @@ FIRST_RESULT = {
         "p = c.ProcessPoolExecutor(mp_context=m.get_context('spawn')); p.submit(abs, -1).result()"
     ),
 }
+COLD = """
+import time
+def spin(rounds):
+    total = 0
+    for n in range(rounds):
+        total += n
+    return total
+items, began = [30_000] * 1000, time.perf_counter()
+{}
+print(time.perf_counter() - began)
+"""
+FIRST_RUN = {
+    OURS: "import warpwise as ww; ww.par_iter(items).map(spin).sum()",
+    LOOP: "sum(map(spin, items))",
+    "joblib": "import joblib; sum(joblib.Parallel(-1)(map(joblib.delayed(spin), items)))",
+}
 STREAM = """
 import sys, psutil, warpwise as ww
 me, peak = psutil.Process(), 0
@@ -92,16 +108,16 @@ def tiny_rows(peers: Peers) -> Iterator[Row]:
 
 
 def pure_python_rows(peers: Peers) -> Iterator[Row]:
-    millisecond = int(10**6 * 1e-3 / race({"spin": lambda: spin(10**6)})["spin"])
-    ww.par_iter([millisecond] * 300).map(spin).sum()
+    millisecond = int(10**6 * 1e-3 / race({"spin": lambda: spin(10**6)}, rounds=21)["spin"])
+    ww.par_iter([millisecond] * 1000).map(spin).sum()
     for work, items, factor in (
         ("2,000 pure-Python items of 1 ms", [millisecond] * 2000, 1.7),
         ("the same, the last 8 of 100 ms", [millisecond] * 1992 + [100 * millisecond] * 8, 1.6),
     ):
-        figures = timed(peers.summing(spin, items), rounds=3)
+        figures = timed(peers.summing(spin, items), rounds=7)
         yield Row(work, figures, faster_by=factor, against=(LOOP,))
         yield Row(f"{work}, against the best pool", figures, at_most=1.0, against=POOLS)
-    figures = timed(peers.summing(spin, [1000 * millisecond] * 4), rounds=1)
+    figures = timed(peers.summing(spin, [1000 * millisecond] * 4), rounds=3)
     yield Row("4 pure-Python items of 1 s", figures, faster_by=1.5, against=(LOOP,))
 
 
@@ -126,7 +142,7 @@ def array_rows(peers: Peers) -> Iterator[Row]:
         figures = timed(contenders, rounds=15, once=POOLS)
     yield Row("64 arrays of 8 MB, reduced by NumPy", figures, at_most=1.2, against=("thread pool",))
     pinned = {OURS: ww.par_iter(arrays).on("processes").map(np.sum).sum, "joblib": contenders["joblib"]}
-    figures = {name: figures[name] for name in POOLS} | race(pinned, rounds=3)
+    figures = {name: figures[name] for name in POOLS} | race(pinned, rounds=5)
     yield Row("the same, pinned to processes", figures, faster_by=3, against=("joblib",))
 
 
@@ -153,10 +169,14 @@ def fresh_process_rows(peers: Peers) -> Iterator[Row]:
     bytecode = tempfile.TemporaryDirectory()
     compiled = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode.name}
 
-    clocked = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
-    runs = [{name: printed(clocked.format(code)) for name, code in FIRST_RESULT.items()} for _ in range(5)]
-    figures = {name: float(np.median([run[name] for run in runs])) for name in FIRST_RESULT}
-    yield Row("import to first result from a process", figures, at_most=0.5, against=("joblib",))
+    def medians(scripts: dict[str, str]) -> dict[str, float]:
+        runs = [{name: printed(COLD.format(code)) for name, code in scripts.items()} for _ in range(5)]
+        return {name: float(np.median([run[name] for run in runs])) for name in scripts}
+
+    yield Row(
+        "import to first result from a process", medians(FIRST_RESULT), at_most=0.5, against=("joblib",)
+    )
+    yield Row("a new script's 1,000 pure-Python items, from the import on", medians(FIRST_RUN))
     peaks = {OURS: printed(STREAM, str(10**7)), "100,000 items": printed(STREAM, str(10**5))}
     bytecode.cleanup()
     yield Row("peak memory, streaming 10 million items", peaks, unit="MB", at_most=1.1)

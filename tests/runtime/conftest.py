@@ -11,6 +11,14 @@ def runtime():
     ww.shutdown()
 
 
+@pytest.fixture
+def warm_workers(runtime):
+    """Work moves only once a worker is ready, and on a busy machine short work would end before that."""
+    with ww.scope() as s:
+        for _ in range(2):
+            s.options(on="processes").spawn(exec, "import numpy, warpwise.runtime.iterator", {})
+
+
 @pytest.fixture(scope="package")
 def cluster():
     """The address of a real Dask cluster: TCP on the loopback interface, two worker processes."""

@@ -1,23 +1,18 @@
-"""The adaptive choice, and that a move to processes changes nothing but the speed."""
+"""The adaptive choice: where each kind of work runs."""
 
-import logging
+import importlib
+import itertools
 import os
 import threading
 import time
-import warnings
 import zlib
-from collections import Counter
 
-import numpy as np
 import pytest
 
 import warpwise as ww
-from tests.runtime.helpers import PATIENCE, Crowd, burn, occupy_worker, two_cores
+from tests.runtime.helpers import PATIENCE, Crowd, burn, eventually, is_gone, occupy_worker, two_cores
 
 HERE = os.getpid()
-LOG = []
-SETTINGS = {"scale": 1}
-COUNT = 0
 
 
 def place_of(pipeline):
@@ -32,7 +27,42 @@ def test_tiny_items_stay_inline(runtime):
     assert runtime.scheduler.processes.pids() == []
 
 
-def test_pure_python_moves_to_processes_and_no_item_runs_twice(tmp_path):
+def test_pure_python_starts_workers_and_moves_there():
+    assert ww.par_iter(itertools.repeat(2, 500 * PATIENCE)).map(burn).any(lambda pid: pid != HERE)
+
+
+def test_the_caller_works_on_while_workers_import_and_shutdown_does_not_wait_for_them(
+    tmp_path, monkeypatch, runtime
+):
+    (tmp_path / "slow_to_import.py").write_text(f"import os, time\ntime.sleep(600 * (os.getpid() != {HERE}))")
+    monkeypatch.syspath_prepend(tmp_path)
+    library = importlib.import_module("slow_to_import")
+    work = ww.par_iter(range(200)).map(lambda _: library and burn(2))
+    assert set(work.collect()) == {HERE}
+    assert eventually(runtime.scheduler.processes.pids)
+    (pid,) = runtime.scheduler.processes.pids()  # the other would take the caller's core
+    ww.shutdown()
+    assert is_gone(pid)
+
+
+def test_work_stays_here_if_no_worker_can_start(monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.executable", str(tmp_path / "no-python"))
+    work = ww.par_iter([2] * 200).map(burn)
+    assert set(work.collect()) == {HERE}
+    assert "could not be started" in work.explain()
+
+
+@pytest.mark.usefixtures("warm_workers")
+def test_of_nested_pipelines_the_outer_one_moves():
+    def row(_):
+        return os.getpid(), set(ww.par_iter([1] * 30).map(burn))
+
+    rows = ww.par_iter(range(24)).map(row).collect()
+    assert any(outer != HERE and inner == {outer} for outer, inner in rows)
+
+
+@pytest.mark.usefixtures("warm_workers")
+def test_no_item_runs_twice_in_a_move(tmp_path):
     def work(x):
         with open(tmp_path / "ran", "a") as file:
             file.write(f"{x}\n")
@@ -92,106 +122,6 @@ def test_a_pipeline_goes_on_while_tasks_fill_the_pool():
     release = occupy_worker()
     assert ww.par_iter([0.005] * 4).map(time.sleep).count() == 4
     release.set()
-
-
-def logs_in_a_global(x):
-    LOG.append(x)
-    return burn(2)
-
-
-def counts_in_a_global(x):
-    global COUNT
-    COUNT += x > 100
-    return burn(2)
-
-
-class Meter:
-    calls = 0
-
-    def __call__(self, x):
-        type(self).calls += x > 100
-        return burn(2)
-
-
-def test_a_write_to_a_closure_or_a_global_keeps_work_on_threads():
-    seen = []
-    LOG.clear()
-    for function, written in [(lambda x: seen.append(x) or burn(2), seen), (logs_in_a_global, LOG)]:
-        work = ww.par_iter(range(120)).map(function)
-        assert set(work.collect()) == {HERE}
-        assert sorted(written) == list(range(120))
-        assert "threads, because it writes" in work.explain()
-
-
-def test_a_write_that_shows_only_after_the_move_is_not_lost():
-    global COUNT
-    COUNT = Meter.calls = 0
-    records, array = [{"n": n} for n in range(130)], np.zeros(20_000)
-
-    def changes_late_items(record):
-        burn(2)
-        if record["n"] > 100:
-            record["late"] = True
-
-    def fills_late(x):
-        burn(2)
-        array[x] = x > 100
-
-    ww.par_iter(records).map(changes_late_items).collect()
-    for function in (counts_in_a_global, Meter(), fills_late):
-        ww.par_iter(range(130)).map(function).collect()
-    assert [COUNT, Meter.calls, array.sum(), sum("late" in record for record in records)] == [29] * 4
-
-
-def scaled(x):
-    return burn(2), x * SETTINGS["scale"]
-
-
-def test_moved_work_sees_its_globals_as_they_are_now(monkeypatch):
-    monkeypatch.setitem(SETTINGS, "scale", 3)
-    pids, values = zip(*ww.par_iter(range(200)).map(scaled).collect(), strict=True)
-    assert set(pids) - {HERE}
-    assert list(values) == list(range(0, 600, 3))
-
-
-def test_objects_keep_their_identity_across_a_move():
-    class Node:
-        pass
-
-    nodes = [Node() for _ in range(200)]
-    parents = {node: Node() for node in nodes}
-    pids, *pairs = zip(*ww.par_iter(nodes).map(lambda n: (burn(2), n, parents[n])).collect(), strict=True)
-    assert set(pids) - {HERE}
-    assert pairs == [tuple(nodes), tuple(parents.values())]
-
-
-def test_what_cannot_be_pickled_stays_on_threads():
-    lock = threading.Lock()
-    work = ww.par_iter(range(120)).map(lambda _: lock and burn(2))
-    assert set(work.collect()) == {HERE}
-    assert "threads, because it cannot be pickled" in work.explain()
-    late = ww.par_iter(range(130)).map(lambda x: burn(2) and (threading.Lock() if x > 100 else x)).collect()
-    assert Counter(map(type, late)) == {int: 101, type(lock): 29}
-
-
-def test_moved_work_still_prints_logs_and_warns_here(capsys, caplog):
-    def chatty(x):
-        if x == 190:
-            print("printed", x)
-            logging.getLogger("chatty").info("logged %s", x)
-            warnings.warn("warned", UserWarning, stacklevel=1)
-        return burn(2)
-
-    with caplog.at_level(logging.INFO), pytest.warns(UserWarning, match="warned"):
-        assert ww.par_iter(range(200)).map(chatty).collect()[190] != HERE
-    assert (capsys.readouterr().out, caplog.messages) == ("printed 190\n", ["logged 190"])
-
-
-def test_for_each_shares_the_callers_memory_while_the_map_before_it_moves():
-    seen = []
-    ww.par_iter([2] * 200).map(burn).for_each(lambda pid: seen.append((pid, os.getpid())))
-    mapped_in, ended_in = map(set, zip(*seen, strict=True))
-    assert (len(seen), ended_in, bool(mapped_in - {HERE})) == (200, {HERE}, True)
 
 
 def test_with_processes_off_pure_python_stays_here():

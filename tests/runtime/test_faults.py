@@ -1,8 +1,11 @@
 """Faults, with real processes and real signals."""
 
+import inspect
+import itertools
 import os
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -98,6 +101,40 @@ def test_ctrl_c_returns_control_and_exit_does_not_wait(wait):
     assert eventually(lambda: is_gone(pid))
 
 
+def is_interrupted(work, step):
+    """Raises KeyboardInterrupt at the `step`-th place in our code where Python looks for signals."""
+    steps = itertools.count()
+
+    def strike(frame, event, _):
+        ours = frame.f_globals.get("__name__", "").startswith("warpwise")
+        resumes = frame.f_code.co_flags & inspect.CO_GENERATOR  # perhaps in a finalizer, which drops errors
+        if ours and (event == "c_return" or (event == "call" and not resumes)) and next(steps) == step:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(strike)
+        work()
+        sys.setprofile(None)
+    except KeyboardInterrupt:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_ctrl_c_at_any_step_of_a_spawn_leaves_a_runtime_that_works_and_shuts_down(warm):
+    for step in itertools.count():
+        ww.init(ww.Config(num_threads=1))
+        if warm:
+            ww.spawn(int).result(PATIENCE)
+            time.sleep(0.001)
+        interrupted = is_interrupted(lambda: ww.spawn(int).result(PATIENCE), step)
+        assert ww.spawn(abs, -1).result(PATIENCE) == 1
+        ww.shutdown()
+        if not interrupted:
+            break
+    assert step > 20
+
+
 def test_what_cannot_cross_fails_with_its_text():
     class Fussy(Exception):
         def __init__(self, a, b):
@@ -151,21 +188,37 @@ ww.spawn(lambda: (__import__("time").sleep(0.1), print("awaited at exit")))
     assert done.stderr == ""
 
 
-def shared_bytes():
-    """Runs in a worker: the size of its shared memory."""
-    for name in os.listdir("/proc/self/fd"):
-        if os.path.exists(path := f"/proc/self/fd/{name}") and "memfd:warpwise" in os.readlink(path):
-            return os.stat(path).st_size
-    return None
+def is_in_shared_memory(array):
+    with open("/proc/self/maps") as maps:
+        shared = [line.split()[0].split("-") for line in maps if line.split()[1].endswith("s")]
+    return any(int(start, 16) <= array.ctypes.data < int(end, 16) for start, end in shared)
 
 
-def test_large_arrays_travel_through_shared_memory_and_are_private_copies():
+@pytest.mark.parametrize("memfd", [True, False])
+def test_large_arrays_travel_through_shared_memory_and_are_private_copies(memfd, monkeypatch):
+    if not memfd:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
     ww.init(ww.Config(num_processes=1))
     arrays = [np.random.default_rng(n).random((400, 300)) for n in range(3)]
     arrays += [arrays[0].T, arrays[1][::2]]
     doubled = ww.par_iter(arrays).on("processes").map(lambda a: np.multiply(a, 2, out=a)).collect()
     assert all(np.array_equal(2 * a, b) and b.flags.writeable for a, b in zip(arrays, doubled, strict=True))
-    assert in_process.spawn(shared_bytes).result() >= arrays[0].nbytes
+    assert in_process.spawn(is_in_shared_memory, arrays[0]).result()
+
+
+def test_arrays_that_a_worker_keeps_are_never_overwritten():
+    ww.init(ww.Config(num_processes=1))
+
+    def keep_odd(array):
+        kept = vars(os).setdefault("kept", [])
+        if array[0] % 2:
+            kept.append(array[1:])
+        return [(view.min(), view.max()) for view in kept], -array
+
+    # Together those that are kept fill the shared memory, and the rest take the socket.
+    results = ww.par_iter(np.full(1 << 20, n) for n in range(20)).on("processes").map(keep_odd).collect()
+    assert results[-1][0] == [(n, n) for n in range(1, 20, 2)]
+    assert all((negated == -n).all() for n, (_, negated) in enumerate(results))
 
 
 def test_large_arrays_take_the_socket_when_shared_memory_is_full():

@@ -249,12 +249,13 @@ def test_context_variables_reach_threads_and_coroutines():
 
 def test_workers_follow_the_callers_folder_environment_and_arithmetic(tmp_path, monkeypatch):
     def look(_):
-        return os.getcwd(), os.environ.get("FLAVOUR"), str(decimal.Decimal(1) / 3), sys.path[0]
+        return os.getcwd(), os.environ.get("FLAVOUR"), str(decimal.Decimal(1) / 3), sys.path[0], *sys.argv
 
     probe = ww.par_iter(range(4)).on("processes").map(look)
     before = probe.collect()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FLAVOUR", "mint")
+    monkeypatch.setattr(sys, "argv", ["script.py", "--fast"])
     monkeypatch.syspath_prepend(tmp_path)
     with decimal.localcontext(prec=3):
         assert set(probe) == {look(0)} != set(before)

@@ -98,7 +98,7 @@ class Order:
         self._pending: dict[str, TaskJob] = {}
         self._heap: list[_Entry] = []
         self._lock = threading.RLock()
-        self._baton = threading.Lock()  # held by the one thread that runs tasks
+        self._baton = threading.RLock()  # of the one thread that runs tasks; Ctrl-C may leave it there
 
     def add(self, job: TaskJob, parent: Strand) -> None:
         with self._lock:

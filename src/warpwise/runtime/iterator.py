@@ -182,18 +182,18 @@ class ParallelIterator(Generic[T]):
 
     def _run(self, *last: Stage) -> Run:
         self._notes = []
-        return Run(self._plan._replace(stages=self._plan.stages + last), get_runtime().scheduler, self._notes)
+        return Run(self._plan.then(*last), get_runtime().scheduler, self._notes)
 
     def _call(self, kind: str, func: Callable[..., Any]) -> "ParallelIterator[Any]":
         return self._then(Stage(kind, checks.function(kind, func)))
 
     def _then(self, stage: Stage) -> "ParallelIterator[Any]":
-        return self._with(self._plan._replace(stages=(*self._plan.stages, stage)))
+        return self._with(self._plan.then(stage))
 
     @staticmethod
     def _with(plan: Plan) -> "ParallelIterator[Any]":
-        pipeline: ParallelIterator[Any] = ParallelIterator(())
-        pipeline._plan = plan
+        pipeline: ParallelIterator[Any] = object.__new__(ParallelIterator)
+        pipeline._plan, pipeline._notes = plan, None
         return pipeline
 
 
@@ -203,9 +203,10 @@ def par_iter(iterable: Iterable[T]) -> ParallelIterator[T]:
 
 
 def _iterable(name: str, source: Any) -> Any:
-    if not any(hasattr(source, way) for way in ("__iter__", "__getitem__", "__dlpack__", "shape")):
-        raise NotIterableError(f"{name} takes an iterable, not {type(source).__name__}")
-    return source
+    for way in ("__iter__", "__getitem__", "__dlpack__", "shape"):
+        if hasattr(source, way):
+            return source
+    raise NotIterableError(f"{name} takes an iterable, not {type(source).__name__}")
 
 
 def _count(name: str, value: int, least: int) -> int:

@@ -14,13 +14,21 @@ if TYPE_CHECKING:
     from warpwise.runtime.remote.errand import Parcel
 
 
+class Trip(NamedTuple):
+    """What it cost to run a job in another process."""
+
+    here_ns: int = 0  # this process's CPU time
+    there_ns: int = 0  # the worker's, the job's own included
+    nbytes: int = 0  # there and back
+
+
 class Result(NamedTuple):
     """How a job ended. A function that returns one gives both a value and the error that cut it short."""
 
     value: Any = None
     error: BaseException | None = None
     wall_ns: int = 0
-    carriage_ns: int = 0  # CPU time that this process spent on packing and unpacking
+    trip: Trip = Trip()
 
 
 class Label(NamedTuple):
@@ -112,6 +120,7 @@ def name_of(func: object) -> str:
 
 class _Current(threading.local):
     executor: "Executor | None" = None  # the one that owns the calling thread
+    policy: object = None  # of the pipeline whose item the calling thread runs inline
 
 
 current = _Current()

@@ -101,8 +101,8 @@ class Scheduler:
 
     def submit(self, job: TaskJob) -> TaskFuture[Any]:
         self.interrupted = False
-        self._live[job] = None
         try:
+            self._live[job] = None
             if job.order is not None and (strand := determinism.current_strand()) is not None:
                 self._notice_waiters(job, partial(_refuse_to_sleep, job), lambda _: None)
                 job.order.add(job, strand)
@@ -114,6 +114,7 @@ class Scheduler:
             self.interrupted = isinstance(error, KeyboardInterrupt)
             if job.withdraw() or (isinstance(error, SchedulerError) and not job.future.done()):
                 job.cancel()
+            self.forget(job)  # Ctrl-C may have come before any queue had it
             raise
         if job.executor is self.threads:
             self.threads.watch_queue()
@@ -170,7 +171,11 @@ class Scheduler:
         try:
             while not hurry and (unfinished := [job for job in list(self._live) if not job.future.done()]):
                 for job in unfinished:
-                    self.wait(job)
+                    if job.order is None:
+                        self.wait(job)
+                    else:
+                        job.order.run(job)
+                        self.forget(job)  # it has ended, unless Ctrl-C took it out of its turn
         except BaseException:
             hurry = True
             raise

@@ -70,7 +70,11 @@ class Scope(Spawner):
         if self._errors:
             job.cancel()
             return job.future
-        future = job.scheduler.submit(job)
+        try:
+            future = job.scheduler.submit(job)
+        except KeyboardInterrupt:
+            self._jobs.pop(job, None)  # it may never end
+            raise
         if self._errors:  # a task failed while this one waited for room in the queue
             future.cancel()
         return future

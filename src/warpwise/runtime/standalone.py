@@ -19,7 +19,7 @@ class _OneAtATime(Policy):
     def chunk_size(self) -> int:
         return 1
 
-    def window(self, may_stop_early: bool) -> int:
+    def window(self) -> int:
         return self.width + 2
 
 

@@ -126,8 +126,13 @@ class TaskJob(Job):
 
     def block(self, timeout: float | None) -> None:
         """Sleeps until the task is done, or the time is up."""
-        with suppress(CancelledError, TimeoutError):
-            Future.exception(self.future, timeout)
+        try:
+            with suppress(CancelledError, TimeoutError):
+                Future.exception(self.future, timeout)
+        except KeyboardInterrupt:
+            with suppress(RuntimeError):  # Ctrl-C can leave a Condition held, and the task could never end
+                self.future._condition.release()
+            raise
 
     def _leave(self) -> None:
         self.future._job = None

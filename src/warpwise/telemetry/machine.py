@@ -20,12 +20,6 @@ else:
         return 0
 
 
-def counts_switches() -> bool:
-    """Whether `voluntary_switches` means anything here. Some sandboxes always say zero."""
-    time.sleep(1e-4)
-    return voluntary_switches() > 0
-
-
 def usable_cores() -> int:
     """The cores that this process may really use: its affinity, within its cgroup's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -50,7 +50,7 @@ class ClusterExecutor(Pool):
         return run_errand(job, self._tally, self._deliver)
 
     def _deliver(self, errand: Errand) -> Message:
-        if (width := self.width) > self._serving:
+        if (width := self.width) > len(self._serving):
             with self._lock:
                 self._limit = width
                 self._staff()

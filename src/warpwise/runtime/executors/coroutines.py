@@ -30,7 +30,11 @@ class AsyncioExecutor:
         self._loop = asyncio.new_event_loop()
         self._stop = self._loop.create_future()
         self._thread = threading.Thread(target=self._serve, name="warpwise-asyncio", daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except KeyboardInterrupt:  # nobody will close an executor that was never made
+            self._loop.call_soon_threadsafe(self._stop.set_result, None)
+            raise
 
     def submit(self, job: Job, block: bool = False) -> None:
         with self._lock:

@@ -30,7 +30,7 @@ class Pool:
         self._queues: tuple[OrderedDict[Job, None], ...] = (OrderedDict(), OrderedDict(), OrderedDict())
         self._queued = 0
         self._blocked_submitters = 0
-        self._serving = 0  # threads that have not retired
+        self._serving: set[threading.Thread] = set()  # those that have not retired
         self._threads: list[threading.Thread] = []
         self._running: dict[threading.Thread, Job] = {}
         self._sleepers: list[threading.Lock] = []  # the last to sleep is woken first, so that spares retire
@@ -53,7 +53,7 @@ class Pool:
                 raise shut_down()
             self._queues[job.priority][job] = None
             self._queued += 1
-            if not self._sleepers and self._serving >= self._limit:
+            if not self._sleepers and len(self._serving) >= self._limit:
                 return
             try:
                 self._staff()
@@ -105,9 +105,11 @@ class Pool:
 
     def _staff(self) -> None:
         """Wakes or starts a thread for each job that may begin. The lock is held."""
-        while self._serving - len(self._sleepers) < min(self._limit, len(self._running) + self._queued):
+        while len(self._serving) - len(self._sleepers) < min(self._limit, len(self._running) + self._queued):
             if self._sleepers:
-                self._sleepers.pop().release()
+                alarm = self._sleepers[-1]
+                del self._sleepers[-1]  # not `pop`: Ctrl-C strikes after a call, and would lose the thread
+                alarm.release()
             elif not self._start_thread():
                 return
 
@@ -115,11 +117,10 @@ class Pool:
         name = f"warpwise-{self.name}-{next(self._numbers)}"
         thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        self._serving += 1
         try:
             thread.start()
+            self._serving.add(thread)
         except RuntimeError as error:
-            self._serving -= 1
             if not self._serving:
                 raise SchedulerError(f"no thread could be started: {error}") from error
             return False
@@ -129,6 +130,8 @@ class Pool:
         current.executor = self
         thread, alarm = threading.current_thread(), threading.Lock()
         alarm.acquire()
+        with self._lock:
+            self._serving.add(thread)  # its starter has not, if Ctrl-C came between
         try:
             while self._serve_one(thread, alarm):
                 pass
@@ -163,11 +166,11 @@ class Pool:
             with self._lock:
                 if self._queued and len(self._running) < self._limit:
                     continue
-                if self._closed or (bored and self._serving > self._keep):
-                    self._serving -= 1
+                if self._closed or (bored and len(self._serving) > self._keep):
+                    self._serving.remove(thread)
                     return None
                 self._sleepers.append(alarm)
-                patience = self._idle_seconds if self._serving > self._keep else -1
+                patience = self._idle_seconds if len(self._serving) > self._keep else -1
             if bored := not alarm.acquire(timeout=patience):
                 with self._lock:
                     if alarm in self._sleepers:

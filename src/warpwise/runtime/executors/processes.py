@@ -2,15 +2,18 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
+from collections import deque
 from contextlib import suppress
 
 from warpwise.errors import SchedulerError
 from warpwise.runtime.config import Config
 from warpwise.runtime.executors.pool import POLL_SECONDS, Pool
 from warpwise.runtime.job import Job, Result
+from warpwise.runtime.remote.area import Area
 from warpwise.runtime.remote.channel import Channel, Message
 from warpwise.runtime.remote.errand import Errand, run_errand
 from warpwise.runtime.remote.surroundings import Surroundings
@@ -29,10 +32,11 @@ class _Unread(Exception):
 
 class _Worker:
     def __init__(self, surroundings: Surroundings) -> None:
-        self._surroundings = surroundings
+        self._surroundings: Surroundings | None = None  # that it was last told of
         self._parcels: set[str] = set()
-        self._channel, far_end = Channel.pair()
-        descriptors = [far_end.fileno(), self._channel.memory]
+        (near_end, far_end), area = socket.socketpair(), Area.create()
+        self._channel = Channel(near_end, area, borrows=False)
+        descriptors = [far_end.fileno(), area.descriptor if area else -1]
         arguments = [*map(str, descriptors), str(os.getpid()), *surroundings.path]
         try:
             with far_end:
@@ -81,6 +85,7 @@ class ProcessExecutor(Pool):
 
     def __init__(self, owner: object, config: Config, tally: Tally) -> None:
         super().__init__(owner, config.num_processes, config.task_queue_size, _IDLE_SECONDS)
+        self.visitors: deque[object] = deque(maxlen=64)  # the work that has lately moved here unasked
         self._tally = tally
         self._native_threads = max(1, usable_cores() // config.num_processes)
         self._workers: dict[int, _Worker] = {}  # by the thread that owns it
@@ -92,7 +97,10 @@ class ProcessExecutor(Pool):
         return run_errand(job, self._tally, self._deliver)
 
     def _deliver(self, errand: Errand) -> Message:
-        surroundings = Surroundings.here(self._native_threads)
+        parcel = errand.job.parcel
+        surroundings = (parcel and parcel.surroundings) or Surroundings.here(self._native_threads)
+        if parcel:
+            parcel.surroundings = surroundings
         for _ in range(_ATTEMPTS):
             worker = self._own_worker(surroundings)
             try:

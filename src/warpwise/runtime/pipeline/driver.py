@@ -15,17 +15,17 @@ from typing import Any
 
 from warpwise.runtime.executors.protocol import Executor
 from warpwise.runtime.job import current
+from warpwise.runtime.pipeline.adaptive import AdaptivePolicy
 from warpwise.runtime.pipeline.backlog import Backlog
 from warpwise.runtime.pipeline.chunk import Chunk
 from warpwise.runtime.pipeline.feed import Feed
 from warpwise.runtime.pipeline.measures import Stall
-from warpwise.runtime.pipeline.policy import AdaptivePolicy, Policy
+from warpwise.runtime.pipeline.policy import Policy
 from warpwise.runtime.pipeline.work import AsyncWork, Outcome, Work
 from warpwise.runtime.remote.errand import Parcel, StrandedError
 from warpwise.runtime.scheduler import Scheduler
 from warpwise.runtime.watchdog import Gil
 
-_OVERDUE_SECONDS = 0.003  # after which an inline chunk gives back the items that it has not begun
 _MOST_PACED = 256  # items of an inline chunk that looks at the clock; more are too tiny to afford that
 _STARVED_SECONDS = 0.05  # after which the caller runs a chunk that a busy pool has not started
 _SETTLING_SECONDS = 0.25  # for which an error waits for the items that are running on threads
@@ -60,6 +60,7 @@ class Driver:
         self._requested_threads = 0
         self._lock = threading.Lock()  # held by the watchdog while it stands in
         self._away = False
+        self._starved = False  # since the caller last had to run a chunk that a busy pool had not started
         self._inline: Chunk | None = None
         self._stall: Stall | None = None
         self._failure: Exception | None = None  # that the watchdog met
@@ -129,7 +130,7 @@ class Driver:
         start = self._backlog.next_start
         if start >= self._horizon:
             return False
-        window = self._policy.window(self._work.may_stop_early)
+        window = self._policy.window()
         return start < self._backlog.frontier or len(self._running) + len(self._finished) < window
 
     def _has_slot(self) -> bool:
@@ -146,8 +147,8 @@ class Driver:
         policy = self._policy
         threads = policy.width if policy.place == "threads" else 0
         if threads != self._requested_threads:
-            self._scheduler.threads.request(self, threads)
             self._requested_threads = threads
+            self._scheduler.threads.request(self, threads)
         while self._backlog.available and self._has_slot() and self._may_start():
             chunk = self._make_chunk(self._scheduler.executor(policy.place))
             try:
@@ -160,9 +161,9 @@ class Driver:
         policy = self._policy
         parcel = self._parcel_for(executor)
         items, start = self._backlog.take(policy.chunk_size())
-        seconds: float | None = 2 * policy.chunk_seconds
-        if executor.name == "inline":
-            seconds = policy.chunk_seconds if len(items) <= _MOST_PACED else None
+        seconds = (
+            None if executor.name == "inline" and len(items) > _MOST_PACED else policy.patience(len(items))
+        )
         portable = executor.name in ("processes", "cluster", "executor") and policy.passport is None
         feed = Feed(items, start, seconds, portable)
         chunk = Chunk(
@@ -195,10 +196,11 @@ class Driver:
         if passport is not None:
             passport.begin_audit(chunk.feed.items)
         self._thread, self._inline, self._stall = threading.current_thread(), chunk, None
+        outer, current.policy = current.policy, policy
         try:
             self._while_away(chunk.run_here)
         finally:
-            self._inline = None
+            self._inline, current.policy = None, outer
         if passport is not None:
             passport.end_audit(chunk.feed.items)
 
@@ -207,10 +209,11 @@ class Driver:
         if current.executor is not None and self._inbox.empty() and self._help(0.0):
             return
         may_help = self._census["threads"] and isinstance(self._policy, AdaptivePolicy)
-        with self._scheduler.sleeping_on(next(iter(self._running)).executor):
-            self._while_away(lambda: self._receive(_STARVED_SECONDS if may_help else None))
-        if may_help and all(chunk.began is None for chunk in self._running):
-            self._help(_STARVED_SECONDS)
+        if not (may_help and self._starved):
+            with self._scheduler.sleeping_on(next(iter(self._running)).executor):
+                self._while_away(lambda: self._receive(_STARVED_SECONDS if may_help else None))
+        stuck = may_help and all(chunk.began is None for chunk in self._running)
+        self._starved = bool(stuck) and self._help(0.0 if self._starved else _STARVED_SECONDS)
 
     def _help(self, queued_seconds: float) -> bool:
         """Runs the first chunk that has been in the threads' queue for so long."""
@@ -230,9 +233,9 @@ class Driver:
             activity()
             return
         watchdog = self._scheduler.watchdog
-        self._away = True
-        watchdog.add(self._stand_in)
         try:
+            self._away = True
+            watchdog.add(self._stand_in)
             activity()
         finally:
             watchdog.discard(self._stand_in)
@@ -256,7 +259,8 @@ class Driver:
     def _relieve(self, chunk: Chunk) -> None:
         if chunk.began is None or not (position := chunk.feed.taken):
             return
-        if time.perf_counter() - chunk.began > _OVERDUE_SECONDS and chunk in self._running:
+        overdue = time.perf_counter() - chunk.began > 1.5 * self._policy.patience(chunk.items)
+        if overdue and chunk in self._running:
             chunk.feed.cut()
             self._give_back(chunk, position := chunk.feed.taken)
         if self._stall is None or self._stall.position != position:
@@ -302,6 +306,10 @@ class Driver:
         """Cancels the chunks that are left."""
         interrupted = isinstance(ended_by, KeyboardInterrupt)
         self._scheduler.interrupted |= interrupted
+        if interrupted:  # which may have cut the end of `_while_away` short
+            self._scheduler.watchdog.discard(self._stand_in)
+            with self._lock:
+                self._away = False
         if self._requested_threads:
             self._scheduler.threads.request(self, 0)
         started = [chunk for chunk in reversed(self._running) if not chunk.executor.withdraw(chunk)]

@@ -12,6 +12,8 @@ from warpwise.telemetry.machine import is_runnable, thread_cpu_seconds
 
 _GIL_WINDOW = 16
 _RECENT_CHUNKS = 5
+_JOSTLING_NS = 500_000  # of CPU time; a thread that sleeps more often than this passes the GIL back and forth
+_LEAST_GAIN = 1.25  # that such threads must show over the caller alone
 
 
 class GilWatch:
@@ -19,17 +21,27 @@ class GilWatch:
 
     def __init__(self) -> None:
         self._looks: deque[Gil] = deque(maxlen=_GIL_WINDOW)
-        self._latest: deque[Gil] = deque(maxlen=4)  # idle ones too
+        self._latest: deque[Gil] = deque(maxlen=_GIL_WINDOW)  # idle ones too
         self.idle_looks = 0  # in a row
         self.held = False  # nearly always, so that more threads would gain nothing
 
     def hear(self, gil: Gil) -> None:
         self.idle_looks = self.idle_looks + 1 if gil is Gil.IDLE else 0
-        self._latest.append(gil)
+        self._latest.appendleft(gil)
         if gil is not Gil.IDLE:
             self._looks.appendleft(gil)
             busy = len(self._looks) - self._looks.count(Gil.FREE)
             self.held = busy >= _GIL_WINDOW - 1 or list(islice(self._looks, 5)).count(Gil.HOGGED) >= 3
+
+    @property
+    def seen(self) -> bool:
+        return bool(self._latest)
+
+    @property
+    def saturated(self) -> bool:
+        """Whether it is held, and so seldom let go that a second thread would find nothing to do."""
+        hogged, looks = self._latest.count(Gil.HOGGED), len(self._latest)
+        return hogged > looks / 2 and hogged + self._latest.count(Gil.HELD) >= looks * 7 / 8
 
     @property
     def suspect(self) -> bool:
@@ -43,7 +55,8 @@ class GilWatch:
     @property
     def contended(self) -> bool:
         """Whether a thread may lately have slept only because another had the GIL."""
-        return Gil.HOGGED in self._latest or self._latest.count(Gil.HELD) >= 2
+        latest = list(islice(self._latest, 4))
+        return Gil.HOGGED in latest or latest.count(Gil.HELD) >= 2
 
 
 class Cost(NamedTuple):
@@ -66,11 +79,14 @@ class Costs:
 
     def __init__(self) -> None:
         self._recent: deque[Cost] = deque(maxlen=_RECENT_CHUNKS)
+        self._alone = 0.0  # an item's CPU time in the caller
+        self._jostles = 0  # chunks in a row, on threads
+        self._jostled_at = 0.0  # an item's CPU time then
 
     def __bool__(self) -> bool:
         return bool(self._recent)
 
-    def learn(self, chunk: Chunk, rivals: float, counts_sleeps: bool) -> Cost:
+    def learn(self, chunk: Chunk, threads: int, rivals: float, counts_sleeps: bool) -> Cost:
         """Time that `rivals` threads may have taken, in turns with the chunk's own, is not waiting."""
         outcome = chunk.outcome
         wait = (
@@ -79,7 +95,18 @@ class Costs:
             else 0.0
         )
         self._recent.append(cost := Cost(outcome.cpu_ns / outcome.done / 1e9, wait / outcome.done / 1e9))
+        if chunk.executor.name == "inline":
+            self._alone = cost.cpu
+        else:
+            gains = outcome.wall_ns / outcome.done / 1e9 * _LEAST_GAIN < self._alone * threads
+            jostles = not gains and not cost.waits and outcome.sleeps > 4 + outcome.cpu_ns / _JOSTLING_NS
+            self._jostles, self._jostled_at = self._jostles + 1 if jostles else 0, cost.cpu
         return cost
+
+    @property
+    def jostled(self) -> bool:
+        """Whether such items let go of the GIL so often and so briefly that threads gained nothing."""
+        return self._jostles >= _RECENT_CHUNKS and self._recent[-1].total < 2 * self._jostled_at
 
     @property
     def typical(self) -> Cost:

@@ -3,31 +3,51 @@
 import time
 from collections import deque
 from collections.abc import Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from warpwise.runtime.executors.processes import ProcessExecutor
 from warpwise.runtime.pipeline.chunk import Chunk
 from warpwise.runtime.pipeline.work import Work
 from warpwise.runtime.remote.errand import Parcel
 from warpwise.runtime.remote.packing import OverBudget, fingerprint, pack, size_of
+from warpwise.runtime.remote.reach import looks_up_by_name, variables_reached
+from warpwise.runtime.remote.rehearsal import Rehearsal
 from warpwise.runtime.remote.serving import WRITES
 
 _SECONDS_PER_BYTE = 2e-9  # to copy a buffer there, and to checksum it twice
-_PACKING_SHARE = 0.1  # of the work that is left
-_JUDGED_CHUNKS = 4
+_PACKING_SHARE = 0.05  # of the work that is left; with the checks, a move costs several times that
+_BOARDING_SECONDS = 0.003  # in which a warm worker answers, or a new one is launched
+_JUDGED_CHUNKS = 5
+_FIXED_COST_NS = 5e5  # of a trip, which larger chunks hide
+_CODE = (FunctionType, BuiltinFunctionType, ModuleType)
 _TOO_LARGE = "its data would take longer to send than to work on"
+_WAITS = "it also waits"
 
 
 class Passport:
-    def __init__(self, work: Work, workers: int) -> None:
+    def __init__(self, work: Work, pool: ProcessExecutor) -> None:
+        self.pool = pool
         self.parcel: Parcel | None = None
         self.refusal: str | None = None  # final
         self.check_seconds = 0.0  # that a worker spends on each chunk to see if it wrote
         self.audited = False
         self._work = work
-        self._workers = workers
+        self._code = tuple([id(getattr(s.argument, "__code__", type(s.argument))) for s in work.stages])
         self._retry_above = 0.0
         self._before: int | None = None
-        self._trips: deque[tuple[int, int, bool]] = deque(maxlen=_JUDGED_CHUNKS)
+        self._makers: list[Any] = []  # the classes and functions that unpickling an item takes
+        self._rehearsal: Rehearsal | None = None
+        self._complaints: deque[str | None] = deque(maxlen=_JUDGED_CHUNKS)
+
+    @property
+    def has_travelled(self) -> bool:
+        """Whether the same code has lately moved to these workers."""
+        return self._code in self.pool.visitors
+
+    @property
+    def obstacle(self) -> str | None:
+        return self.refusal or (_TOO_LARGE if self._retry_above and self.parcel is None else None)
 
     def apply(self, sample: Sequence[Any], item_seconds: float, seconds_left: float) -> bool:
         """Packs the work. False if it cannot move, or if too little is left to pay for that as yet."""
@@ -36,25 +56,30 @@ class Passport:
         budget, began = _PACKING_SHARE * seconds_left, time.thread_time()
         try:
             parcel = Parcel(self._work, checked=True, seconds=budget)
-            check_seconds = time.thread_time() - began + _SECONDS_PER_BYTE * size_of(parcel.packet)
-            item = pack(sample, parcel.keepsakes, thorough=True, seconds=budget).packet
+            # Packing lists every object besides, which a check does not.
+            check_seconds = (time.thread_time() - began + _SECONDS_PER_BYTE * size_of(parcel.packet)) / 2
+            item, parts = pack(sample, parcel.keepsakes, thorough=True, seconds=budget)
             if (
                 _SECONDS_PER_BYTE * size_of(parcel.packet) > budget
                 or _SECONDS_PER_BYTE * size_of(item) > item_seconds
             ):
                 raise OverBudget
+            code = [
+                part for part in parcel.keepsakes + parts if type(part) in _CODE or isinstance(part, type)
+            ]
+            parcel.variables = pack(variables_reached(code)).packet
         except OverBudget:
             self._retry_above = 4 * seconds_left
             return False
         except Exception as error:
             self.refusal = f"it cannot be pickled ({error})"
             return False
+        if any(map(looks_up_by_name, code)):
+            self.refusal = "it calls globals, eval or exec"
+            return False
         self.parcel, self.check_seconds = parcel, check_seconds
+        self._makers = [part for part in parts if type(part) in _CODE or isinstance(part, type)]
         return True
-
-    @property
-    def obstacle(self) -> str | None:
-        return self.refusal or (_TOO_LARGE if self._retry_above and self.parcel is None else None)
 
     def begin_audit(self, items: Sequence[Any]) -> None:
         """Call it before a chunk runs here, and `end_audit` after."""
@@ -67,16 +92,32 @@ class Passport:
         elif fingerprint((self._work, items)) != self._before:
             self.refusal = WRITES
 
+    def board(self) -> bool:
+        """Gets the workers ready for the work, and says whether one is. Call it after `apply`."""
+        if self._rehearsal is None and self.parcel is not None:
+            if self.has_travelled and len(self.pool.pids()) == self.pool.width:
+                return True
+            self._rehearsal = Rehearsal.begin(self.pool, self.parcel, self._makers)
+            self._rehearsal.over.wait(_BOARDING_SECONDS)  # its threads are slow while we hold the GIL
+        if self._rehearsal is None or not self._rehearsal.over.is_set():
+            return False
+        self.refusal = self._rehearsal.trouble
+        if self.refusal is None:
+            self.pool.visitors.append(self._code)
+        return self.refusal is None
+
     def judge(self, chunk: Chunk) -> None:
-        """Withdraws the passport if the latest chunks would have been quicker at home."""
-        outcome = chunk.outcome
-        waited = outcome.sleeps >= outcome.done and outcome.cpu_ns * self._workers < 0.8 * outcome.wall_ns
-        self._trips.append((outcome.cpu_ns, chunk.result.carriage_ns, waited))
-        if len(self._trips) < _JUDGED_CHUNKS:
-            return
-        cpu, carriage, waits = map(sum, zip(*self._trips, strict=True))
-        # The workers' share of the carriage is about twice ours, and ours is not done in parallel.
-        if carriage > 1e7 and (carriage > cpu or cpu + 3 * carriage > cpu * self._workers):
-            self.refusal = _TOO_LARGE
-        elif waits == _JUDGED_CHUNKS:
-            self.refusal = "it also waits"
+        """Withdraws the passport if most of the latest chunks would have been quicker at home."""
+        self._complaints.append(complaint := self._complaint(chunk))
+        needed = _JUDGED_CHUNKS if complaint == _WAITS else _JUDGED_CHUNKS // 2 + 1
+        if complaint is not None and self._complaints.count(complaint) >= needed:
+            self.refusal = complaint
+
+    def _complaint(self, chunk: Chunk) -> str | None:
+        outcome, trip, workers = chunk.outcome, chunk.result.trip, self.pool.width
+        # The workers share all that they do, but this process packs and unpacks alone.
+        away = max(trip.here_ns, (trip.here_ns + trip.there_ns) / workers)
+        if away > outcome.cpu_ns + _FIXED_COST_NS:
+            return _TOO_LARGE
+        waited = outcome.sleeps >= outcome.done and outcome.cpu_ns * workers < 0.8 * outcome.wall_ns
+        return _WAITS if waited else None

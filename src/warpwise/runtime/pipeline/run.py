@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from warpwise.runtime import determinism
 from warpwise.runtime.job import current
+from warpwise.runtime.pipeline.adaptive import AdaptivePolicy
 from warpwise.runtime.pipeline.backlog import Backlog
 from warpwise.runtime.pipeline.driver import Driver, Stopped
 from warpwise.runtime.pipeline.fusion import MOST_NESTED
 from warpwise.runtime.pipeline.passport import Passport
-from warpwise.runtime.pipeline.policy import AdaptivePolicy, AsyncPolicy, Policy
+from warpwise.runtime.pipeline.policy import AsyncPolicy, Policy
 from warpwise.runtime.pipeline.progress import ProgressBar
 from warpwise.runtime.pipeline.reductions import Condenser, Fold
 from warpwise.runtime.pipeline.stages import SHARING, STATELESS, Stage, items_needed, length_after, title
@@ -31,6 +32,9 @@ class Plan(NamedTuple):
     place: Place | None = None
     progress: bool = False
 
+    def then(self, *stages: Stage) -> "Plan":
+        return Plan(self.source, self.stages + stages, self.place, self.progress)
+
 
 class Run:
     """A context manager: leaving it cancels whatever is still under way."""
@@ -39,9 +43,7 @@ class Run:
         self._plan, self._scheduler = plan, scheduler
         self._notes = notes  # a line of `explain` for each fused run
         self._source, self._stages = plan.source, plan.stages
-        self._length = _length_of(plan.source)
-        self._needed = _needs(plan.stages)
-        self._streams = False
+        self._chained = False  # until `values`; a whole pipeline on the device is too quick to set it all up
         self._cleanup = ExitStack()
         self._bar: ProgressBar | None = None
         self._origin = None if (sink := spans.sink) is None else sink.spawned()
@@ -55,8 +57,9 @@ class Run:
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         self._scheduler.interrupted |= isinstance(error, KeyboardInterrupt)
-        self._cleanup.close()
-        self._notes[:] = [partial(str, note()) for note in self._notes]  # lets go of the items
+        if self._chained:
+            self._cleanup.close()
+            self._notes[:] = [partial(str, note()) for note in self._notes]  # lets go of the items
         if isinstance(error, Stopped):
             raise error.args[0] from None
 
@@ -77,7 +80,8 @@ class Run:
     ) -> Iterator[Any]:
         """What leaves the last stage; or, with a reduction, what its workers made of that."""
         stream, stages = self._source, self._stages
-        self._streams = may_stop_early
+        self._length, self._needed = _length_of(stream), _needs(stages)
+        self._chained, self._streams = True, may_stop_early
         reduced = False
         while stages:
             first = len(self._stages) - len(stages)
@@ -120,6 +124,7 @@ class Run:
         backlog = Backlog(source, self._needed[first], self._length, fold and fold.fit)
         scheduler = self._scheduler_for(work)
         policy = self._policy(work, scheduler, backlog)
+        policy.may_stop_early = stops
         self._notes.append(lambda: f"{work.name}: {policy.explain()}")
         on_progress = None
         if self._plan.progress and self._bar is None:
@@ -150,9 +155,9 @@ class Run:
             )
         if scheduler.config.cluster is not None:
             return Policy(scheduler, backlog, "cluster", "the config names one")
-        if (workers := scheduler.config.num_processes) < 2:
+        if scheduler.processes is None or scheduler.processes.width < 2:
             return AdaptivePolicy(scheduler, backlog, None, "num_processes is below 2")
-        return AdaptivePolicy(scheduler, backlog, Passport(work, workers), "")
+        return AdaptivePolicy(scheduler, backlog, Passport(work, scheduler.processes))
 
     def _through_device(
         self, source: Any, stages: tuple[Stage, ...], first: int

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from warpwise.errors import SchedulerError
-from warpwise.runtime.job import Job, Result
+from warpwise.runtime.job import Job, Result, Trip
 from warpwise.runtime.remote.channel import Message
 from warpwise.runtime.remote.echo import lowest_log_level
 from warpwise.runtime.remote.messages import Reply, Request, this_process
-from warpwise.runtime.remote.packing import Packet, pack, unpack
+from warpwise.runtime.remote.packing import Packet, pack, size_of, unpack
 from warpwise.runtime.remote.surroundings import Surroundings, arithmetic_settings
 from warpwise.telemetry import spans
 from warpwise.telemetry.tally import Tally
@@ -39,9 +39,12 @@ class Parcel:
     """A function that many jobs share. It is packed once, and goes to each of our workers once."""
 
     def __init__(self, func: object, checked: bool = False, seconds: float | None = None) -> None:
+        self.func = func
         self.packet, self.keepsakes = pack(func, thorough=checked, seconds=seconds)
+        self.variables: Packet = []  # of imported modules, for the worker to adopt
         self.log_level = lowest_log_level() if checked else None
         self.checked = checked  # the move was ours, not the user's, and must change nothing
+        self.surroundings: Surroundings | None = None  # when its first job left; they take long to read
         self.key = os.urandom(8).hex()
         _parcels[self.key] = self
 
@@ -49,10 +52,11 @@ class Parcel:
 class Errand:
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._began = time.thread_time_ns()
         parcel = job.parcel
         shared = parcel.keepsakes if parcel else []
         settings = job.context.copy().run(arithmetic_settings)
-        call = (None if parcel else job.func, job.args, job.kwargs, settings)
+        call = (None if parcel and job.func is parcel.func else job.func, job.args, job.kwargs, settings)
         try:
             self._call, keepsakes = pack(call, shared, thorough=bool(parcel and parcel.checked))
         except Exception as error:
@@ -65,9 +69,10 @@ class Errand:
         forget = [key for key in held if key not in _parcels]
         held.difference_update(forget)
         function: Packet = []
+        variables: Packet = []
         if parcel and parcel.key not in held:
             held.add(parcel.key)
-            function = parcel.packet
+            function, variables = parcel.packet, parcel.variables
         header = Request(
             sender=this_process(),
             parcel=parcel.key if parcel else None,
@@ -77,7 +82,7 @@ class Errand:
             label=label,
             start_recording=sink.for_worker() if label and sink is not None else None,
         )
-        return [pack(header).packet, function, self._call]
+        return [pack(header).packet, function, variables, self._call]
 
     def standalone_request(self) -> Message:
         """A request that another library can pickle and carry."""
@@ -96,7 +101,8 @@ class Errand:
         except Exception as error:
             reason = f"its result cannot be unpickled ({type(error).__name__}: {error})"
             raise StrandedError.of(self.job.describe(), reason) from error
-        result = Result(value, self._error(reply, error_packet), reply.wall_ns)
+        trip = Trip(time.thread_time_ns() - self._began, reply.cpu_ns, size_of(self._call + value_packet))
+        result = Result(value, self._error(reply, error_packet), reply.wall_ns, trip)
         if reply.counts is not None:
             tally.merge(reply.counts)
         if not isinstance(result.error, StrandedError):
@@ -121,12 +127,7 @@ class Errand:
 def run_errand(job: Job, tally: Tally, deliver: Callable[[Errand], Message]) -> Result:
     """Has `deliver` take the job away and bring the reply. Whatever goes wrong becomes the job's error."""
     try:
-        began = time.thread_time_ns()
         errand = Errand(job)
-        packing = time.thread_time_ns() - began
-        reply = deliver(errand)
-        began = time.thread_time_ns()
-        result = errand.read(reply, tally)
+        return errand.read(deliver(errand), tally)
     except BaseException as error:
         return Result(None, error)
-    return result._replace(carriage_ns=packing + time.thread_time_ns() - began)

@@ -1,7 +1,7 @@
 """What the two sides tell each other.
 
-A request is three packets: a `Request`, the shared function (empty if there is none, or the worker has it),
-and the call. A reply is a `Reply`, the value, the error and the echo.
+A request is four packets: a `Request`, the shared function and its variables (empty if there is none, or the
+worker has it), and the call. A reply is a `Reply`, the value, the error and the echo.
 """
 
 import os
@@ -33,6 +33,7 @@ class Request(NamedTuple):
 
 class Reply(NamedTuple):
     wall_ns: int = 0
+    cpu_ns: int = 0  # for the whole request
     trouble: str | None = None  # why there is neither a value nor an error
     error_text: str | None = None
     error_traceback: str = ""

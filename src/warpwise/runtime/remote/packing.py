@@ -2,24 +2,30 @@
 
 import io
 import marshal
-import os
+import math
 import pickle
 import sys
 import time
 import types
 import zlib
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import cloudpickle
+
+from warpwise.runtime.remote.reach import is_users, variables_reached
 
 Frame = bytes | bytearray | memoryview
 Packet = list[Frame]  # a pickle, then the buffers that it refers to
 
 _LARGE_BUFFER = 1 << 16
 _GLOBAL_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand"}
+_MEMOIZED = type(cache(int))
+_MANY_KEEPSAKES = 10_000  # above this, strings are left out: nobody tells them from copies
+# Puts what `persistent_load` gives into the memo, which an unpickler does not let us assign to.
+_MEMOIZE_NEXT = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
 _PLAIN_DATA = (int, float, str, bytes, tuple, list, dict, set, type(None))
 
 
@@ -34,10 +40,10 @@ class OverBudget(Exception):
 
 class _TimedFile(io.BytesIO):
     def __init__(self, seconds: float) -> None:
-        self._deadline = time.thread_time() + seconds
+        self.deadline = time.thread_time() + seconds
 
     def write(self, data: Any) -> int:
-        if self.tell() and time.thread_time() > self._deadline:
+        if self.tell() and time.thread_time() > self.deadline:
             raise OverBudget
         return super().write(data)
 
@@ -58,10 +64,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is types.CodeType:  # cloudpickle would drop the file name, which tracebacks and profiles need
             return marshal.loads, (marshal.dumps(obj),)
+        if kind is cached_property:  # before Python 3.12 it holds a lock
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if not callable(obj):
+            return NotImplemented
+        if kind is _MEMOIZED and (obj.__module__ == "__main__" or "<" in getattr(obj, "__qualname__", "<")):
+            return _memoized, (obj.__wrapped__, obj.cache_parameters())
         if kind is types.FunctionType:
-            if self.thorough and _is_users(obj.__globals__.get("__name__")):
+            if self.thorough and is_users(obj.__globals__.get("__name__")):
                 return self._dynamic_function_reduce(obj)
-        elif callable(obj) and (home := _global_generator_of(obj)) is not None:
+        elif (home := _global_generator_of(obj)) is not None:
             return _draw_from, (home, obj.__name__)
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented and isinstance(obj, type):
@@ -72,16 +84,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _Auditor(_Pickler):
     """Also looks into the user's classes, whose methods may write. Its output is never loaded."""
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, thorough=True)
+        self.met: list[Any] = []
+
     def reducer_override(self, obj: Any) -> Any:
+        if callable(obj) or type(obj) is types.ModuleType:
+            self.met.append(obj)
         if type(obj) is types.CodeType:
             return str, (id(obj),)
-        if not isinstance(obj, type) or not _is_users(obj.__module__):
+        if not isinstance(obj, type) or not is_users(obj.__module__):
             return super().reducer_override(obj)
         visible = (*_PLAIN_DATA, types.FunctionType, staticmethod, classmethod, property)
         members = {
             name: value
             for name, value in vars(obj).items()
-            if isinstance(value, visible) and (callable(value) or not name.startswith("__"))
+            if isinstance(value, visible) and (callable(value) or not name[0] == name[-1] == "_")
         }
         return str, (id(obj),), (obj.__bases__, members)
 
@@ -105,25 +123,41 @@ def pack(obj: Any, known: Sequence[Any] = (), thorough: bool = False, seconds: f
     file = io.BytesIO() if seconds is None else _TimedFile(seconds)
     pickler = _Pickler(file, thorough)
     if known:
-        place = {id(thing): index for index, thing in enumerate(known)}.get
-        pickler.persistent_id = lambda thing: place(id(thing))
+        pickler.memo = _memo_of(known)
     pickler.dump(obj)
-    keepsakes = [thing for _, thing in pickler.memo.copy().values()] if thorough else pickler.classes.copy()
+    if isinstance(file, _TimedFile):
+        file.deadline = math.inf  # giving up now would save little
+    keepsakes: list[Any] = pickler.classes.copy()
+    if thorough:
+        keepsakes = [thing for index, thing in pickler.memo.copy().values() if index >= len(known)]
+        if len(keepsakes) > _MANY_KEEPSAKES:
+            keepsakes = [thing for thing in keepsakes if type(thing) is not str]
     pickler.dump(keepsakes)
     return Packed([file.getvalue(), *pickler.buffers], keepsakes)
 
 
-class _Unpickler(pickle.Unpickler):
-    known: Sequence[Any] = ()
+def _memo_of(known: Sequence[Any]) -> dict[int, tuple[int, Any]]:
+    """Treats these objects as pickled already. Unlike `persistent_id`, that costs no call for each object."""
+    memo = dict(zip(map(id, known), enumerate(known), strict=True))
+    while len(memo) < len(known):  # two objects of the other side are one here, and the count must agree
+        filler = object()
+        memo[id(filler)] = (0, filler)
+    return memo
 
-    def persistent_load(self, pid: Any) -> Any:
-        return self.known[pid]
+
+class _Unpickler(pickle.Unpickler):
+    known: Iterator[Any]
+
+    def persistent_load(self, pid: None) -> Any:
+        return next(self.known)
 
 
 def unpack(packet: Packet, known: Sequence[Any] = ()) -> tuple[Any, list[Any]]:
     """The object, and this side's copies of the keepsakes."""
-    unpickler = _Unpickler(io.BytesIO(packet[0]), buffers=packet[1:])
-    unpickler.known = known
+    preamble = _MEMOIZE_NEXT * len(known) + pickle.NONE + pickle.STOP
+    unpickler = _Unpickler(io.BufferedReader(io.BytesIO(preamble + packet[0])), buffers=packet[1:])
+    unpickler.known = iter(known)
+    unpickler.load()
     return unpickler.load(), unpickler.load()
 
 
@@ -134,13 +168,14 @@ def size_of(packet: Packet) -> int:
 def fingerprint(obj: Any) -> int | None:
     """Changes when anything that `obj` reaches is written to. Comparable within one process only."""
     file = io.BytesIO()
-    auditor = _Auditor(file, thorough=True)
+    auditor = _Auditor(file)
     try:
         auditor.dump(obj)
+        variables = variables_reached(auditor.met)
     except Exception:
         return None
     checksum = 0
-    for frame in (file.getvalue(), *auditor.buffers):
+    for frame in (file.getvalue(), *auditor.buffers, *(variable.pickled for variable in variables)):
         checksum = zlib.crc32(frame, checksum)
     return checksum
 
@@ -154,15 +189,10 @@ def _global_generator_of(method: Any) -> str | None:
     return None
 
 
+def _memoized(func: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    """A worker cannot import a script's `lru_cache` function, so it gets one with a cache of its own."""
+    return lru_cache(**parameters)(func)
+
+
 def _draw_from(home: str, method: str) -> Any:
     return getattr(getattr(import_module(home), _GLOBAL_GENERATORS[home]), method)
-
-
-@cache
-def _is_users(module: str | None) -> bool:
-    """Whether a module is the user's own, as opposed to Python's, ours or an installed library's."""
-    package = (module or "").partition(".")[0]
-    if package == "warpwise" or package in sys.stdlib_module_names:
-        return False
-    folders = (getattr(sys.modules.get(module or ""), "__file__", None) or "").split(os.sep)
-    return package == "__main__" or not {"site-packages", "dist-packages"}.intersection(folders)

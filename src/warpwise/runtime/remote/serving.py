@@ -1,5 +1,6 @@
 """The worker's side of a call: from a request to its reply, whatever the call does."""
 
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,9 +29,11 @@ class Server:
     def __init__(self) -> None:
         self._parcels: dict[str, tuple[Callable[..., Any], list[Any]]] = {}
         self._spoiled: dict[str, str] = {}  # parcels that cannot be used (any more), and why
+        self._fingerprints: dict[str, int | None] = {}  # of checked parcels, as they arrived
 
     def serve(self, message: Message) -> Message:
         global worker_tally
+        began = time.thread_time_ns()
         request: Request = unpack(message[0])[0]
         away = request.sender != this_process()
         if away and worker_tally is None:
@@ -38,20 +41,22 @@ class Server:
         if request.surroundings is not None:
             request.surroundings.adopt()
         for key in request.forget:
-            self._parcels.pop(key, None)
-            self._spoiled.pop(key, None)
+            for known in (self._parcels, self._spoiled, self._fingerprints):
+                known.pop(key, None)
         recorded: list[bytes] = []
         try:
-            reply, *packets = Context().run(self._answer, request, message[1], message[2], away, recorded)
+            reply, *packets = Context().run(self._answer, request, message[1:], away, recorded)
         except _Trouble as trouble:
             reply, packets = Reply(trouble=str(trouble)), [[], [], []]
         counts = worker_tally.drain() if away and worker_tally is not None else None
-        return [pack(reply._replace(spans=recorded[0] if recorded else None, counts=counts)).packet, *packets]
+        cpu_ns, spans = time.thread_time_ns() - began, recorded[0] if recorded else None
+        return [pack(reply._replace(cpu_ns=cpu_ns, spans=spans, counts=counts)).packet, *packets]
 
     def _answer(
-        self, request: Request, function: Packet, call: Packet, away: bool, recorded: list[bytes]
+        self, request: Request, packets: Message, away: bool, recorded: list[bytes]
     ) -> tuple[Reply, Packet, Packet, Packet]:
-        shared_func, shared = self._open(request.parcel, function)
+        function, variables, call = packets
+        shared_func, shared = self._open(request.parcel, function, variables)
         (func, args, kwargs, settings), keepsakes = _load(call, shared)
         func, known = shared_func if func is None else func, shared + keepsakes
         for setting in settings:
@@ -62,23 +67,27 @@ class Server:
                 return timed_call(func, args, kwargs, request.label)
 
         echo: Echo = []
-        if request.log_level is None:
+        if request.log_level is None or (key := request.parcel) is None or func is not shared_func:
             result = run()
         else:
-            before = fingerprint((func, args))
+            if key not in self._fingerprints:
+                self._fingerprints[key] = fingerprint(func)
+            before = self._fingerprints[key], fingerprint(args)
             with overheard(echo, request.log_level):
                 result = run()
-            if before is None or fingerprint((func, args)) != before:
-                self._spoiled[str(request.parcel)] = WRITES
+            if None in before or (fingerprint(func), fingerprint(args)) != before:
+                self._spoiled[key] = WRITES
                 raise _Trouble(WRITES)
         return _replying(result, echo, known)
 
-    def _open(self, key: str | None, packet: Packet) -> tuple[Any, list[Any]]:
+    def _open(self, key: str | None, packet: Packet, variables: Packet) -> tuple[Any, list[Any]]:
         if key is None:
             return None, []
         if packet:
             try:
                 self._parcels[key] = _load(packet, [])
+                if variables:
+                    _load(variables, [])
             except _Trouble as trouble:
                 self._spoiled[key] = str(trouble)
         if key in self._spoiled:

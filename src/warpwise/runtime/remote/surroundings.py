@@ -22,6 +22,7 @@ _NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid":
 class Surroundings(NamedTuple):
     folder: str | None
     path: list[str]
+    arguments: list[str]
     environment: dict[str, str]
 
     @classmethod
@@ -35,12 +36,12 @@ class Surroundings(NamedTuple):
         folder = None
         with suppress(OSError):  # it may have been deleted
             folder = os.getcwd()
-        return cls(folder, [str(entry) for entry in sys.path], environment)
+        return cls(folder, [str(entry) for entry in sys.path], list(map(str, sys.argv)), environment)
 
     def adopt(self) -> None:
         with suppress(OSError):
             os.chdir(self.folder or ".")
-        sys.path[:] = self.path
+        sys.path[:], sys.argv[:] = self.path, self.arguments
         for name in os.environ.keys() - self.environment.keys():
             del os.environ[name]
         os.environ.update(self.environment)

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import suppress
 
+from warpwise.runtime.remote.area import Area
 from warpwise.runtime.remote.channel import Channel
 from warpwise.runtime.remote.serving import Server
 
@@ -17,12 +18,12 @@ _PR_SET_PDEATHSIG = 1
 
 def main() -> None:
     connection, memory, parent = map(int, sys.argv[1:4])
-    del sys.argv[1:]
     _die_with(parent)
     for descriptor in (connection, memory):
         with suppress(OSError):
             os.set_inheritable(descriptor, False)
-    channel, server = Channel(socket.socket(fileno=connection), memory), Server()
+    channel = Channel(socket.socket(fileno=connection), Area(memory) if memory >= 0 else None, borrows=True)
+    server = Server()
     with suppress(EOFError, ConnectionError):
         while True:
             _serve_one(channel, server)
