@@ -1,6 +1,8 @@
+import array
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import warpwise as ww
@@ -63,6 +65,18 @@ def test_sources_keep_their_arithmetic(source):
     np.testing.assert_array_equal(
         ww.par_iter(source).gpu_map(lambda x: x * 2).to_array(), expected, strict=True
     )
+
+
+@pytest.mark.parametrize("source", [pd.Series([1, 2], dtype="float32"), array.array("f", [1, 2])])
+def test_other_typed_sequences_keep_their_type(source):
+    doubled = ww.par_iter(source).gpu_map(lambda x: x * 2).to_array()
+    np.testing.assert_array_equal(doubled, np.float32([2, 4]), strict=True)
+
+
+def test_integers_never_become_floats():
+    assert ww.par_iter([]).gpu_map(lambda x: x & 1).collect() == []
+    with pytest.raises(ww.GPUError, match="use `map`"):
+        ww.par_iter([2**63 + 1, -1]).gpu_map(lambda x: x).collect()
 
 
 def test_a_changed_constant_changes_the_result():

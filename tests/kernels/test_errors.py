@@ -26,7 +26,15 @@ from warpwise import lang as cuda
         ("raise ValueError", "raise", "`raise` is not supported"),
         ("with a: pass", "with", "`with` is not supported"),
         ("s = cuda.shared.array(a.size, np.float32)", "cuda", "known at compile time"),
-        ("cuda.shfl_sync(0, 1, 2)", "cuda", "cuda.shfl_sync is not part of the kernel language"),
+        ("cuda.shfl_sync(0, 1, 2)", "cuda", "cuda.shfl_sync is not part of the kernel language: not every"),
+        ("cuda.gird(1)", "cuda", "cuda has atomic, blockDim"),
+        ("a[1:] = a[:-1]", "a[1:]", "may overlap"),
+        ("cuda.local.array(3, a.dtype)[:] = 1, 2", "cuda", "does not have the length"),
+        (
+            "b = a if a[0] else cuda.local.array(1, int)",
+            "a if",
+            "float32 array `a` and the 1-dimensional int64",
+        ),
         ("a[0] = again(3)", "again(n", "recursion is not supported"),
         ("a[0] = again(1, 2)", "again", "too many positional arguments"),
         ("a[0] = maybe(a[1])", "maybe", "returns a value on some paths"),
@@ -42,6 +50,8 @@ def test_unsupported_code_has_file_line_and_caret(line, culprit, cause):
     assert re.match(r"<kernel text \w+>:[28]: ", head)
     assert shown[caret.index("^") :].startswith(culprit)
     assert not a.any()
+    assert raised.type is ww.KernelError
+    assert not any("frontend" in str(frame.path) for frame in raised.traceback)
 
 
 @ww.gpu_kernel

@@ -77,7 +77,7 @@ def test_float_edges():
 
 
 def float_calls():
-    operands = {1: "x", 2: "x, y", 3: "x, 0.3, y"}
+    operands = {1: "x", 2: "x, y"}
     for row in INTRINSICS.values():
         if row.spellings and row.rule != "bits":
             assert all(callable(resolve(spelling)) for spelling in row.spellings)

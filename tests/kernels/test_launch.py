@@ -129,6 +129,23 @@ def test_a_notebook_cell():
     assert "7.0" in ww.gpu_kernel(namespace["kernel"]).source("cuda")
 
 
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ("run_line_magic('time', {!r})", "f = lambda x: x + 1.5"),
+        ("run_line_magic('timeit', '-n 10 -r3 -q ' {!r})", "f = lambda x: x + 2.5"),
+        ("run_cell_magic('time', '', {!r})", "y = 1\ndef f(x):\n    return x + 3.5\n"),
+    ],
+)
+def test_a_function_typed_after_an_ipython_magic(cell, text, monkeypatch):
+    cells = [f"get_ipython().{cell.format(each)}" for each in (text, text.replace("+", "-"))]
+    shell = SimpleNamespace(history_manager=SimpleNamespace(input_hist_parsed=cells), transform_cell=str)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    exec(compile(text, "<timed exec>", "exec"), namespace := {})
+    rendered = render_chain([("map", namespace["f"])], [np.dtype("float64")], dialect_named("cuda"))
+    assert f"+ {namespace['f'](0)}" in rendered.source
+
+
 def test_a_kernel_on_the_command_line():
     done = run_python(
         "-c", "import warpwise as ww\nprint(ww.gpu_kernel(lambda: None).source('cuda'))", "unused"
@@ -151,6 +168,15 @@ def test_an_edited_file_is_never_mistaken_for_the_loaded_function(tmp_path, monk
     negated = ww.gpu_kernel(importlib.reload(module).kernel).source("cuda")
     path.write_text("def kernel(out):\n    out[0] = +out[0]\n")  # of the same size, in the same second
     assert ww.gpu_kernel(importlib.reload(module).kernel).source("cuda") != negated
+    indented = []
+    for indent in (4, 8):
+        path.write_text(
+            f"def kernel(out):\n    if out[0]:\n        out[1] = 1\n{' ' * indent}out[2] = 2\n    x = 1\n"
+        )
+        kernel = ww.gpu_kernel(importlib.reload(module).kernel)
+        path.write_text("")  # nor does an edit before the first launch matter
+        indented.append(kernel.source("cuda"))
+    assert indented[0] != indented[1]
     del sys.modules["edited_kernels"]
 
 

@@ -13,7 +13,11 @@ class NeverSupported(Unsupported):
 
 
 class LanguageError(KernelError):
-    """A kernel that cannot be compiled for arguments of any type."""
+    """A kernel that cannot be compiled for arguments of any type. It leaves as a plain KernelError."""
+
+
+class TypesUnknownError(KernelError):
+    """A kernel's source was asked for without arguments, and no guess at their types would compile."""
 
 
 def error_for(cause: Unsupported, place: Place | None) -> KernelError:

@@ -113,10 +113,6 @@ def fmax(a: Any, b: Any) -> Any:
     return b if b > a or math.isnan(a) else a
 
 
-def clip(a: Any, low: Any, high: Any) -> Any:
-    return minimum(maximum(a, low), high)
-
-
 def sign(a: Any) -> Any:
     return 1 if a > 0 else (-1 if a.dtype.kind != "u" and a < 0 else a)
 

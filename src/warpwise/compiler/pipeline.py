@@ -1,7 +1,8 @@
 """The compiler's entry points: a Python function, through the front end and the passes, to source text."""
 
+import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -9,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from warpwise.compiler import ir
-from warpwise.compiler.diagnostics import error_at
+from warpwise.compiler.diagnostics import LanguageError, TypesUnknownError, Unsupported, error_at
 from warpwise.compiler.frontend import translate
 from warpwise.compiler.frontend.captures import Captures, fingerprint
 from warpwise.compiler.frontend.translate import Stage, python_function
@@ -27,6 +28,7 @@ _chains: dict[Hashable, tuple[RenderedFunction, Captures]] = {}
 _chains_lock = threading.Lock()
 
 
+@functools.cache
 def dialect_named(name: str) -> type[Renderer]:
     return getattr(import_module(f"warpwise.compiler.render.{name}"), _DIALECTS[name])
 
@@ -44,28 +46,52 @@ def render_watched(
     plain = python_function(function)
     if plain is None:
         raise KernelError(f"a kernel is a Python function, not {type(function).__name__}")
-    with _depth_explained():
-        kernel, captures = translate.translate_kernel(plain, types, dialect.numbers, check)
-        extents = {ir.Var(each.name, each.dtype) for each in kernel.parameters if each.role == "extent"}
-        body = resolve_indices(without_dead_code(without_copies(nest_returns(kernel.body))), extents)
-        kernel = lift_barriers(replace(kernel, body=body), dialect.numbers.integer)
-        body = without_dead_code(kernel.body)
-        used = {each.name for each in (*ir.read(body), *ir.arrays(body))}  # type: ignore[attr-defined]
-        parameters = tuple(each for each in kernel.parameters if each.name in used)
-        return dialect().kernel(replace(kernel, parameters=parameters, body=body)), captures
+    with _plain_errors():
+        return _kernel(plain, types, dialect, check)
+
+
+def render_guessed(
+    function: FunctionType, guesses: Iterable[Sequence[ArgumentType]], dialect: type[Renderer], check: bool
+) -> RenderedKernel:
+    """The kernel for the first guess at the types of its arguments that compiles."""
+    with _plain_errors():
+        for types in guesses:
+            try:
+                return _kernel(function, types, dialect, check)[0]
+            except LanguageError:
+                raise
+            except KernelError as error:
+                failure = error
+    raise TypesUnknownError(
+        f"the source of {function.__name__} depends on the types of its arguments: launch it first, "
+        f"or use kernel.source(backend, *args). With types guessed from their use: {failure}"
+    )
+
+
+def _kernel(
+    function: FunctionType, types: Sequence[ArgumentType], dialect: type[Renderer], check: bool
+) -> tuple[RenderedKernel, Captures]:
+    kernel, captures = translate.translate_kernel(function, types, dialect.numbers, check)
+    extents = {ir.Var(each.name, each.dtype) for each in kernel.parameters if each.role == "extent"}
+    body = resolve_indices(without_dead_code(without_copies(nest_returns(kernel.body))), extents)
+    kernel = lift_barriers(replace(kernel, body=body), dialect.numbers.integer)
+    body = without_dead_code(kernel.body)
+    used = {each.name for each in (*ir.read(body), *ir.arrays(body))}  # type: ignore[attr-defined]
+    parameters = tuple(each for each in kernel.parameters if each.name in used)
+    return dialect().kernel(replace(kernel, parameters=parameters, body=body)), captures
 
 
 def render_chain(
     stages: Sequence[Stage], inputs: Sequence[DType], dialect: type[Renderer]
 ) -> RenderedFunction:
     """Maps and filters as one function. Asking again is cheap, even with new lambdas of the same code."""
-    key = (dialect, *inputs, *((kind, _identity(function)) for kind, function in stages))
+    key = (dialect, *inputs, *[(kind, _identity(function)) for kind, function in stages])
     if (known := _chains.get(key)) and known[1].unchanged():
         return known[0]
-    function, captures = _chain(stages, inputs, dialect.numbers)
-    captures.watch("stages", lambda: stages)  # keeps alive all that the key has the address of
-    with _depth_explained():
+    with _plain_errors():
+        function, captures = _chain(stages, inputs, dialect.numbers)
         rendered = dialect().function(function)
+    captures.watch("stages", lambda: stages)  # keeps alive all that the key has the address of
     with _chains_lock:
         _chains[key] = rendered, captures
         if len(_chains) > _MOST_CHAINS:
@@ -76,6 +102,8 @@ def render_chain(
 def _identity(function: Any) -> Hashable:
     if not isinstance(function, FunctionType):
         return id(function)
+    if not (function.__closure__ or function.__defaults__ or function.__kwdefaults__):
+        return id(function.__code__), id(function.__globals__)
     try:
         held = tuple(cell.cell_contents for cell in function.__closure__ or ())
     except ValueError:  # a variable of the enclosing function that has no value yet
@@ -87,10 +115,9 @@ def _identity(function: Any) -> Hashable:
 def _chain(
     stages: Sequence[Stage], inputs: Sequence[DType], numbers: Numbers
 ) -> tuple[ir.Function, Captures]:
-    with _depth_explained():
-        function, captures = translate.translate_chain(stages, inputs, numbers)
-        results = [function.result, *filter(None, [function.keep])]
-        body = resolve_indices(without_dead_code(without_copies(function.body), results), set())
+    function, captures = translate.translate_chain(stages, inputs, numbers)
+    results = [function.result, *filter(None, [function.keep])]
+    body = resolve_indices(without_dead_code(without_copies(function.body), results), set())
     for statement in ir.walk(body):
         parts = [part for operand in ir.operands(statement) for part in ir.parts(operand)]
         positioned = any(isinstance(part, ir.Position) for part in parts)
@@ -101,9 +128,13 @@ def _chain(
 
 
 @contextmanager
-def _depth_explained() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
+    """A message has the place of the fault, which the compiler's own frames would only bury."""
     try:
         yield
+    except (KernelError, Unsupported) as error:
+        error.__traceback__ = None
+        raise KernelError(str(error)) from None
     except RecursionError:
         raise KernelError(
             "the kernel is nested too deeply: split its longest expression or chain of branches"

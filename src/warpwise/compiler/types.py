@@ -35,6 +35,7 @@ class ArrayType(NamedTuple):
 
 class TupleType(NamedTuple):
     items: "tuple[ArgumentType, ...]"
+    names: tuple[str, ...] = ()  # of a named tuple
 
 
 ArgumentType: TypeAlias = ScalarType | ArrayType | TupleType

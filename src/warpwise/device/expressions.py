@@ -8,9 +8,17 @@ import numpy as np
 
 if TYPE_CHECKING:
     from warpwise.compiler.render.base import RenderedFunction, Renderer
+    from warpwise.device.backends.protocol import Driver
 
 Function = Callable[..., Any]
 Stage = tuple[Literal["map", "filter"], Function]
+
+
+def dialect_of(driver: "Driver") -> "type[Renderer]":
+    """A driver's own `renderer`, if its device needs one, or else that of its dialect."""
+    from warpwise.compiler.pipeline import dialect_named
+
+    return getattr(driver, "renderer", None) or dialect_named(driver.dialect)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,20 @@
 """`gpu_map` and the stages after it, fused into one kernel through a back end's skeletons."""
 
-import copy
 import math
+from array import array as PackedArray
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwise.compiler.pipeline import dialect_named, render_chain
-from warpwise.compiler.render.base import RenderedFunction, Renderer
+from warpwise.compiler.pipeline import render_chain
+from warpwise.compiler.render.base import RenderedFunction
 from warpwise.compiler.types import Numbers
 from warpwise.device import default, operations, sharded
 from warpwise.device.backends.protocol import DeviceArray, Reduced, Reduction, Work, flag_dtype
 from warpwise.device.context import DeviceContext
-from warpwise.device.expressions import Expression, Function, Stage
+from warpwise.device.expressions import Expression, Function, Stage, dialect_of
 from warpwise.device.inventory.selection import describe
 from warpwise.device.memory import interop
 from warpwise.device.memory.interop import is_array
@@ -46,7 +46,7 @@ class DevicePipeline:
             described: Any = self._context.operand(source, "the source")
             self._source = source
         else:
-            described = _on_host(source, _renderer(self._context).numbers)
+            described = _on_host(source, dialect_of(self._context.driver).numbers)
             self._source = described if type(described) is _Range else described.reshape(-1)
         self._shape: tuple[int, ...] = described.shape
         self._dtype: np.dtype[Any] = described.dtype.newbyteorder("=")
@@ -100,15 +100,16 @@ class DevicePipeline:
         )
 
     def _then(self, stage: Stage) -> "DevicePipeline":
-        longer = copy.copy(self)
+        longer = object.__new__(DevicePipeline)  # a tenth of the cost of `copy.copy`
+        vars(longer).update(vars(self))
         longer._stages = (*self._stages, stage)
-        longer._rendered = render_chain(longer._stages, (self._dtype,), _renderer(self._context))
+        longer._rendered = render_chain(longer._stages, (self._dtype,), dialect_of(self._context.driver))
         return longer
 
     def _chain(self, context: DeviceContext) -> RenderedFunction:
         if self._rendered is not None and context is self._context:
             return self._rendered
-        return render_chain(self._stages, (self._dtype,), _renderer(context))
+        return render_chain(self._stages, (self._dtype,), dialect_of(context.driver))
 
     def _program(self, context: DeviceContext, reduction: Reduction | None) -> Any:
         chain = self._chain(context)
@@ -204,21 +205,19 @@ def _on_host(source: Any, numbers: Numbers) -> NDArray[Any] | _Range:
         abs(each) <= bounds.max for each in (source.start, source.stop, source.step)
     ):
         return _Range(source, numbers.integer)
-    items = source if isinstance(source, list | tuple) else list(source)
+    whole = isinstance(source, list | tuple | PackedArray) or hasattr(source, "__array__")
+    items = source if whole else list(source)
     try:
-        array = np.asarray(items)
+        array = np.asarray(items) if len(items) else np.empty(0, numbers.integer)
     except ValueError:
         array = np.empty((), object)
-    if array.ndim != 1 or array.dtype.kind not in "biuf":
+    rounded = array.dtype.kind == "f" and all(type(item) is int for item in items)  # some need over 63 bits
+    if array.ndim != 1 or array.dtype.kind not in "biuf" or rounded:
         raise GPUTypeError("gpu_map takes real numbers of up to 64 bits. For any other items, use `map`")
     narrow = array.astype(numbers.fit(array.dtype), copy=False)
     if narrow is not array and array.dtype.kind != "f" and not np.array_equal(narrow, array):
         raise GPUTypeError(f"these integers do not fit {narrow.dtype}, the device's widest: use `map`")
     return narrow
-
-
-def _renderer(context: DeviceContext) -> type[Renderer]:
-    return getattr(context.driver, "renderer", None) or dialect_named(context.driver.dialect)
 
 
 def _piece_length(context: DeviceContext) -> int:

@@ -29,7 +29,7 @@ from warpwise.compiler.types import BOOL, FLOAT16, FLOAT32, DType, ScalarType
 _LONGEST_PRODUCT = 8  # constant powers up to this are multiplied out
 _CHOOSING = ("smaller", "larger", "minimum", "maximum", "fmin", "fmax")
 # Python's own operators fold Python numbers, whose integers have no width.
-_OPERATORS: dict[str, Callable[..., Any]] = {
+OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "floordiv", "mod", "invert")},
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     "div": operator.truediv,
@@ -105,7 +105,7 @@ def _fold(row: Intrinsic, operands: Sequence[Any]) -> Any:
     if row.name in ("power", "left_shift") and isinstance(operands[1], int) and operands[1] > 1024:
         return None
     with suppress(ArithmeticError, TypeError, ValueError), np.errstate(all="ignore"):
-        result = (_OPERATORS.get(row.name) or resolve(row.spellings[0]))(*operands)
+        result = (OPERATORS.get(row.name) or resolve(row.spellings[0]))(*operands)
         result = result.item() if isinstance(result, np.generic) else result
         if row.rule == "whole":
             return float(result) if isinstance(operands[0], float | np.floating) else result
@@ -126,7 +126,7 @@ def _compare(builder: Builder, row: Intrinsic, left: Number, right: Number) -> i
             alike = Number(builder.cast(held, unsigned.expr.dtype))
             pair, if_negative = ((unsigned, alike), (1, 0)) if kinds == "ui" else ((alike, unsigned), (0, 1))
             negative = number(apply(builder, "lt", held, builder.literal(0))).expr
-            decided = ir.Const(_OPERATORS[row.name](*if_negative), BOOL)
+            decided = ir.Const(OPERATORS[row.name](*if_negative), BOOL)
             return select(negative, decided, _compare(builder, row, *pair))
     operands = [Number(builder.cast(operand, dtype)) for operand in (left, right)]
     computed = {FLOAT16: FLOAT32, BOOL: builder.numbers.integer}.get(dtype, dtype)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -26,7 +26,6 @@ from warpwise.compiler.frontend.values import (
     is_none,
     known,
     number,
-    scalar,
 )
 from warpwise.compiler.frontend.variables import choose
 from warpwise.compiler.types import SUPPORTED, DType, part_of
@@ -37,8 +36,12 @@ _WHOLE = Slice(NONE, NONE, NONE)
 
 
 def contiguous(builder: Builder, label: str, array: ir.Array, dtype: DType, shape: Sequence[ir.Expr]) -> View:
-    strides = tuple(size_of(builder, shape[axis + 1 :]) for axis in range(len(shape)))
-    return View(label, array, dtype, builder.index(0), tuple(shape), strides)
+    strides = _strides(builder, shape)
+    return View(label, (array,), builder.tag(array), dtype, builder.index(0), tuple(shape), strides)
+
+
+def _strides(builder: Builder, shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+    return tuple(size_of(builder, shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def size_of(builder: Builder, shape: Sequence[ir.Expr]) -> ir.Expr:
@@ -157,26 +160,37 @@ def read(builder: Builder, view: View) -> Value:
     """The element, if the view is one."""
     if view.shape:
         return view
-    parts = [Number(ir.Load(view.array, address)) for address in _addresses(builder, view)]
-    return Complex(*parts) if len(parts) == 2 else parts[0]
+    addresses = _addresses(builder, view)
+
+    def load(array: ir.Array) -> Value:
+        parts = [Number(ir.Load(array, address)) for address in addresses]
+        return Complex(*parts) if len(parts) == 2 else parts[0]
+
+    return access(builder, view, load)
+
+
+def access(builder: Builder, view: View, use: Callable[[ir.Array], Value]) -> Value:
+    """`use(array)`, for the one of its arrays that the view refers to at run time."""
+    array, *others = view.arrays
+    if not others:
+        return use(array)
+    is_this = truth(builder, apply(builder, "eq", Number(view.which), Number(builder.tag(array))))
+    rest = replace(view, arrays=tuple(others))
+    return choose(builder, is_this, lambda: use(array), lambda: access(builder, rest, use))
 
 
 def require_writable(view: View) -> None:
-    if view.array.space == "constant":
+    if any(array.space == "constant" for array in view.arrays):
         raise Unsupported(
             f"`{view.label}` is a constant from outside the kernel: pass it as an argument to change it"
         )
 
 
 def write(builder: Builder, view: View, value: Value) -> None:
-    """Sets an element, or every element of a larger view, to a number."""
+    """Sets an element to a number, or a larger view to a number, a tuple or another array."""
     require_writable(view)
     if view.shape:
-        filler = scalar(builder.loaded(scalar(value)))
-        counter = builder.variable("k", builder.numbers.integer)
-        with builder.into([]) as body:
-            write(builder, subscript(builder, view, Number(counter)), filler)
-        builder.emit(ir.For, counter, builder.index(0), view.shape[0], builder.index(1), tuple(body))
+        _fill(builder, view, builder.loaded(value))
         return
     stored: Scalar = cast_to(builder, value, view.dtype)
     parts = (
@@ -184,12 +198,53 @@ def write(builder: Builder, view: View, value: Value) -> None:
         if isinstance(stored, Number)
         else [*map(builder.atom, (stored.real.expr, stored.imag.expr))]
     )
-    for address, part in zip(_addresses(builder, view), parts, strict=True):
-        builder.emit(ir.Store, view.array, address, part)
+    addresses = _addresses(builder, view)
+
+    def store(array: ir.Array) -> Value:
+        for address, part in zip(addresses, parts, strict=True):
+            builder.emit(ir.Store, array, address, part)
+        return NONE
+
+    access(builder, view, store)
+
+
+def _fill(builder: Builder, view: View, value: Value) -> None:
+    if isinstance(value, View) and set(value.arrays) & set(view.arrays):
+        raise Unsupported(f"these two parts of `{view.label}` may overlap: copy the elements in a loop")
+    depth, length = _depth(value), view.shape[0]
+    if depth > len(view.shape):
+        raise Unsupported(f"{describe(value)} does not fit in {describe(view)}")
+    counter = builder.variable("k", builder.numbers.integer)
+    item = value
+    with builder.into([]) as body:
+        if depth == len(view.shape):
+            item, given = _item(builder, value, Number(counter))
+        write(builder, subscript(builder, view, Number(counter)), item)
+    if depth == len(view.shape):
+        fits = truth(builder, apply(builder, "eq", Number(given), Number(length)))
+        if fits == ir.FALSE:
+            raise Unsupported(f"{describe(value)} does not have the length of {describe(view)}")
+        if builder.check:
+            builder.require(fits, f"{{}} items are assigned to {{}} of `{view.label}`", given, length)
+    builder.emit(ir.For, counter, builder.index(0), length, builder.index(1), tuple(body))
+
+
+def _depth(value: Value) -> int:
+    if isinstance(value, tuple):
+        return 1 + max(map(_depth, value), default=0)
+    return len(value.shape) if isinstance(value, View) else 0
+
+
+def _item(builder: Builder, items: Value, position: Number) -> tuple[Value, ir.Expr]:
+    """One item of an array or a tuple, and how many it has."""
+    if isinstance(items, View):
+        return read(builder, subscript(builder, items, position)), items.shape[0]
+    assert isinstance(items, tuple)
+    return item_of(builder, items, position), builder.index(len(items))
 
 
 def reshape(builder: Builder, view: View, shape: Sequence[Value]) -> View:
-    if view.strides != contiguous(builder, view.label, view.array, view.dtype, view.shape).strides:
+    if view.strides != _strides(builder, view.shape):
         raise Unsupported(f"only a contiguous array can be reshaped, and `{view.label}` may not be one")
     given = [None if known(extent) == -1 else builder.integer(extent, "an extent") for extent in shape]
     size, rest = size_of(builder, view.shape), size_of(builder, [*filter(None, given)])
@@ -199,7 +254,7 @@ def reshape(builder: Builder, view: View, shape: Sequence[Value]) -> View:
         fits = truth(builder, apply(builder, "le", Number(rest), Number(size)))
         builder.require(fits, f"`{view.label}` has {{}} elements, and is reshaped to {{}}", size, rest)
     extents = [extent or inferred for extent in given]
-    return replace(contiguous(builder, view.label, view.array, view.dtype, extents), offset=view.offset)
+    return replace(view, shape=tuple(extents), strides=_strides(builder, extents))
 
 
 def item_of(builder: Builder, items: tuple[Value, ...], index: Value) -> Value:

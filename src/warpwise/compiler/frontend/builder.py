@@ -26,13 +26,20 @@ class Builder:
         self.shared_bytes = ir.Var("ww_shared_bytes", numbers.integer)
         self.arrays: dict[Hashable, ir.Array] = {}
         self._inline = inline
-        self._taken: Counter[str] = Counter()
+        self._taken: Counter[tuple[str, str]] = Counter()
+        self._tags: dict[ir.Array, int] = {}
         self._statements = 0
 
     def name(self, hint: str, prefix: str = "v") -> str:
+        """Each prefix counts for itself, so that an array has the same name in every pass."""
         stem = identifier(hint) or "x"
-        self._taken[stem] += 1
-        return f"{prefix}{self._taken[stem] if self._taken[stem] > 1 else ''}_{stem}"
+        self._taken[prefix, stem] += 1
+        count = self._taken[prefix, stem]
+        return f"{prefix}{count if count > 1 else ''}_{stem}"
+
+    def tag(self, array: ir.Array) -> ir.Const:
+        """The number that stands for an array in a variable."""
+        return self.index(self._tags.setdefault(array, len(self._tags)))
 
     def variable(self, hint: str, dtype: DType) -> ir.Var:
         return ir.Var(self.name(hint), dtype)

@@ -3,7 +3,10 @@
 import cmath
 import functools
 import inspect
+import math
+import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from warpwise import lang
 from warpwise.compiler import ir, library
 from warpwise.compiler.diagnostics import Unsupported
 from warpwise.compiler.frontend import arrays
-from warpwise.compiler.frontend.arithmetic import add, apply, cast_to, multiply, resolve, truth
+from warpwise.compiler.frontend.arithmetic import OPERATORS, add, apply, cast_to, multiply, resolve, truth
 from warpwise.compiler.frontend.builder import Builder
 from warpwise.compiler.frontend.captures import dtype_of
 from warpwise.compiler.frontend.values import (
@@ -26,6 +29,7 @@ from warpwise.compiler.frontend.values import (
     Value,
     View,
     describe,
+    is_none,
     known,
     number,
     scalar,
@@ -33,7 +37,7 @@ from warpwise.compiler.frontend.values import (
 )
 from warpwise.compiler.frontend.variables import choose
 from warpwise.compiler.intrinsics import INTRINSICS, Intrinsic
-from warpwise.compiler.types import DType, ScalarType
+from warpwise.compiler.types import BOOL, DType, ScalarType
 
 Handler = Callable[..., Value]
 
@@ -58,7 +62,20 @@ def _handler(builder: Builder, callee: Any) -> Handler | None:
     if id(callee) in _HANDLERS:
         return _HANDLERS[id(callee)]
     dtype = None if isinstance(callee, str) else dtype_of(builder, callee)
-    return None if dtype is None else lambda builder, value: cast_to(builder, value, dtype)
+    return None if dtype is None else lambda builder, value: _converted(builder, value, dtype)
+
+
+def _converted(builder: Builder, value: Value, dtype: DType) -> Value:
+    if isinstance(value, Static) and isinstance(value.value, str) and dtype.kind == "f":
+        with suppress(ValueError):
+            value = builder.literal(float(value.value))
+    return cast_to(builder, value, dtype)
+
+
+def _float(builder: Builder, value: Value) -> Value:
+    """`float("inf")` is a literal, and so as weak as any other."""
+    result = _converted(builder, value, builder.numbers.real)
+    return Number(number(result).expr, weak=isinstance(value, Static))
 
 
 def _intrinsic(row: Intrinsic, spelling: str) -> Handler:
@@ -110,6 +127,20 @@ def _round(builder: Builder, number: Value, ndigits: Value | None = None) -> Val
     return apply(builder, back, apply(builder, "rint", apply(builder, there, number, scale)), scale)
 
 
+def _numpy_round(builder: Builder, a: Value, decimals: Value | None = None) -> Value:
+    return apply(builder, "rint", a) if decimals is None else _round(builder, a, decimals)
+
+
+def _clip(builder: Builder, a: Value, a_min: Value = NONE, a_max: Value = NONE) -> Value:
+    for name, bound in (("maximum", a_min), ("minimum", a_max)):
+        a = a if is_none(bound) else apply(builder, name, a, bound)
+    return a
+
+
+def _logical(name: str) -> Handler:
+    return lambda builder, a, b: apply(builder, name, cast_to(builder, a, BOOL), cast_to(builder, b, BOOL))
+
+
 def _log(builder: Builder, x: Value, base: Value | None = None) -> Value:
     natural = apply(builder, "log", x)
     return natural if base is None else apply(builder, "div", natural, apply(builder, "log", base))
@@ -135,6 +166,8 @@ def _complex(builder: Builder, real: Value, imag: Value | None = None) -> Value:
 
 
 def _method(builder: Builder, method: Method, *arguments: Value) -> Value:
+    if method.name == "astype" and len(arguments) == 1:
+        return cast_to(builder, method.owner, _element_type(builder, arguments[0]))
     if not isinstance(method.owner, View):
         return builder.library(library.conjugate, method.owner)
     shape = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple) else arguments
@@ -242,11 +275,15 @@ def _atomic(builder: Builder, name: str, array: Value, index: Value, *values: Va
     operands = [cast_to(builder, value, dtype) for value in values]
     if name == "sub":
         name, operands = "add", [apply(builder, "neg", *operands)]
-    old = builder.variable("old", dtype)
-    builder.emit(
-        ir.Atomic, name, array.array, element.offset, tuple(number(each).expr for each in operands), old
-    )
-    return Number(old)
+
+    def update(memory: ir.Array) -> Value:
+        old = builder.variable("old", dtype)
+        builder.emit(
+            ir.Atomic, name, memory, element.offset, (*(number(each).expr for each in operands),), old
+        )
+        return Number(old)
+
+    return arrays.access(builder, element, update)
 
 
 def _update(name: str) -> Handler:
@@ -256,13 +293,21 @@ def _update(name: str) -> Handler:
 _FUNCTIONS: dict[Any, Handler] = {
     **{resolve(name): _intrinsic(row, name) for row in INTRINSICS.values() for name in row.spellings},
     **{getattr(lang.atomic, name): _update(name) for name in ("add", "sub", "min", "max", "exch", "xor")},
+    **{function: _intrinsic(INTRINSICS[name], function.__name__) for name, function in OPERATORS.items()},
+    **{getattr(np, f"logical_{name}"): _logical(f"bit_{name}") for name in ("and", "or", "xor")},
+    **dict.fromkeys(
+        (np.logical_not, operator.not_), lambda builder, a: Number(ir.negation(truth(builder, a)))
+    ),
+    **dict.fromkeys((np.round, np.around), _numpy_round),
+    np.clip: _clip,
+    float: _float,
     min: _extreme("smaller"),
     max: _extreme("larger"),
     round: _round,
     sum: _sum,
     np.finfo: _type_limits(np.finfo, "f"),
     np.iinfo: _type_limits(np.iinfo, "iu"),
-    resolve("math.log"): _log,
+    math.log: _log,
     cmath.exp: lambda builder, z: apply(builder, "exp", _complex(builder, z)),
     np.where: _where,
     divmod: _divmod,

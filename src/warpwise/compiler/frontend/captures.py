@@ -24,6 +24,19 @@ _POSITIONS: dict[str, Any] = {
     "blockDim": "block_dim",
     "gridDim": "grid_dim",
 }
+# By a word of a name that numba.cuda has and we lack.
+_INSTEAD = {
+    **dict.fromkeys(
+        ("sync", "syncwarp", "warpsize", "laneid", "activemask"),
+        "not every device has warps, so let threads trade through cuda.shared.array and cuda.syncthreads()",
+    ),
+    **dict.fromkeys(
+        ("threadfence", "cg"), "cuda.syncthreads() orders a block, and the end of a launch orders the grid"
+    ),
+    "syncthreads": "count with cuda.atomic.add in a shared array, between two cuda.syncthreads()",
+    "libdevice": "use `math`",
+    "random": "pass an array of random numbers, or keep a generator's state in integers",
+}
 _NUMBA_CUDA = ("numba.cuda", "numba_cuda")
 _LONGEST_TUPLE = 8192
 _MISSING = object()
@@ -75,6 +88,8 @@ class Captures:
                 return getattr(owner, name)
             return self.watch((id(owner), name), functools.partial(getattr, owner, name))
         except AttributeError as error:
+            if owner is lang and (advice := next(filter(None, map(_INSTEAD.get, name.split("_"))), None)):
+                raise NeverSupported(f"cuda.{name} is not part of the kernel language: {advice}") from None
             if owner is lang or isinstance(owner, lang._Name):
                 known = lang.__all__ if owner is lang else [each for each in vars(owner) if each[0] != "_"]
                 prefix = "cuda" if owner is lang else repr(owner)

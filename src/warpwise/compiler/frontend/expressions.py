@@ -196,7 +196,7 @@ class Evaluator:
         )
 
     def _evaluate_compare(self, node: ast.Compare) -> Value:
-        left, right = self.evaluate_all([node.left, _as_tuple(node.comparators[0])])
+        left, right = self.evaluate_all([node.left, as_tuple(node.comparators[0])])
         return Number(self._chain(left, right, node.ops, node.comparators[1:]))
 
     def _chain(self, left: Value, right: Value, operators: list[ast.cmpop], later: list[ast.expr]) -> ir.Expr:
@@ -252,6 +252,8 @@ class Evaluator:
             return value_of(
                 self.builder, self.translation.captures.attribute(owner.value, node.attr), node.attr
             )
+        if isinstance(owner, View) and node.attr == "flat":
+            return arrays.reshape(self.builder, owner, [self.builder.literal(-1)])
         members = self._members(owner)
         if node.attr not in members:
             has = f"; it has {', '.join(members)}" if members else ""
@@ -273,9 +275,9 @@ class Evaluator:
             real, imag = (
                 (owner.real, owner.imag) if isinstance(owner, Complex) else (owner, self.builder.literal(0))
             )
-            dtype = Static(owner.type.dtype)
-            return {"real": real, "imag": imag, "conjugate": Method(owner, "conjugate"), "dtype": dtype}
-        return {}
+            methods = {name: Method(owner, name) for name in ("conjugate", "astype")}
+            return {"real": real, "imag": imag, "dtype": Static(owner.type.dtype), **methods}
+        return getattr(owner, "_asdict", dict)()
 
     def _evaluate_call(self, node: ast.Call) -> Value:
         callee = self.evaluate(node.func)
@@ -288,6 +290,6 @@ class Evaluator:
         return self.translation.call(callee, values[:count], keywords, (self.path, node))
 
 
-def _as_tuple(node: ast.expr) -> ast.expr:
-    """`x in [1, 2]` means the same as with a tuple."""
+def as_tuple(node: ast.expr) -> ast.expr:
+    """`x in [1, 2]`, also after `for`, means the same as with a tuple."""
     return ast.copy_location(ast.Tuple(node.elts), node) if isinstance(node, ast.List | ast.Set) else node

@@ -6,10 +6,13 @@ import functools
 import hashlib
 import linecache
 import os
+import re
 import sys
 import textwrap
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -17,6 +20,12 @@ from warpwise.compiler.diagnostics import NeverSupported, error_at
 from warpwise.compiler.ir import Place
 
 Definition = ast.FunctionDef | ast.Lambda
+
+_TELLING = (
+    "LOAD", "STORE", "UNARY", "BINARY", "COMPARE", "CONTAINS", "IS_OP", "RETURN",
+    "JUMP", "POP_JUMP", "FOR_ITER",
+)  # fmt: skip
+_MAGIC_OPTIONS = re.compile(r"^\s*(-[nrpvlsTD]\s*\S+\s+|--?[a-z-]+\s+)*")
 
 
 class Source(NamedTuple):
@@ -48,6 +57,9 @@ def _source_of(code: CodeType, file: str, module: str | None) -> Source:
         node = _find(code, lines)
     if node is not None:
         return Source(node, file, lines)
+    for typed in _typed_in(code) if file.startswith("<") else ():
+        if (node := _find(code, typed)) is not None:
+            return Source(node, file, typed)
     if lines and not file.startswith("<"):
         raise NeverSupported(
             f"{file} does not hold {code.co_name} as Python loaded it: if the file has changed, reload it"
@@ -63,6 +75,25 @@ def _read(file: str, module: str | None) -> tuple[str, ...]:
         return tuple(sys.orig_argv[-len(sys.argv)].splitlines(keepends=True))
     loaded = sys.modules.get(module or "")
     return tuple(linecache.getlines(file, vars(loaded) if getattr(loaded, "__file__", "") == file else None))
+
+
+def _typed_in(code: CodeType) -> Iterator[tuple[str, ...]]:
+    """Texts that no file holds: those of Python's prompt, and what `%time` and its kin were given."""
+    yield tuple(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is None:
+        return
+    for cell in reversed(shell.history_manager.input_hist_parsed):
+        for text in _given_to_magics(cell) if "_magic(" in cell else ():
+            yield tuple(shell.transform_cell(_MAGIC_OPTIONS.sub("", text)).splitlines(keepends=True))
+
+
+def _given_to_magics(cell: str) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(cell)):
+            match node:
+                case ast.Call(ast.Attribute(attr="run_line_magic" | "run_cell_magic"), [_, *texts]):
+                    yield from map(ast.literal_eval, texts)
 
 
 @functools.lru_cache(maxsize=16)
@@ -117,13 +148,17 @@ def _end(node: ast.expr) -> tuple[int, int]:
 
 def _gist(code: CodeType) -> list[str]:
     """What an edit would change, and what the way of compiling (a module, a notebook cell) would not."""
-    gist = []
-    for step in dis.get_instructions(code):
-        if step.opname.startswith(("UNARY", "POP_JUMP", "BINARY_SUBSCR", "STORE_SUBSCR", "RETURN")):
-            gist.append(step.opname)
-        elif step.opname.startswith(("LOAD", "STORE", "BINARY_OP", "COMPARE_OP")):
-            gist.append("" if isinstance(step.argval, CodeType | frozenset) else repr(step.argval))
-    return gist
+    steps = [step for step in dis.get_instructions(code) if step.opname.startswith(_TELLING)]
+    offsets = [step.offset for step in steps]
+
+    def meaning(step: dis.Instruction) -> str:
+        if step.opcode in dis.hasjrel:
+            return f"{step.opname} {bisect_left(offsets, step.argval)}"
+        if isinstance(step.argval, CodeType | frozenset):
+            return ""
+        return step.opname if step.arg is None else repr(step.argval)
+
+    return [*map(meaning, steps)]
 
 
 def run_text(text: str, namespace: dict[str, Any]) -> None:

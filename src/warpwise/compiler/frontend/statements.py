@@ -8,7 +8,7 @@ from warpwise.compiler import ir
 from warpwise.compiler.diagnostics import NeverSupported, Unsupported
 from warpwise.compiler.frontend import arrays
 from warpwise.compiler.frontend.calls import items_of
-from warpwise.compiler.frontend.expressions import Evaluator, refusal
+from warpwise.compiler.frontend.expressions import Evaluator, as_tuple, refusal
 from warpwise.compiler.frontend.values import (
     NONE,
     Number,
@@ -27,6 +27,7 @@ class Frame(Evaluator):
     _is_kernel = False
     _result: Value | None = None
     _depth = 0  # of the branches and loops that are decided at run time
+    _unbroken: ir.Var | None = None  # what `break` clears, in a loop with an `else`
 
     def run_kernel(self, arguments: Mapping[str, Value]) -> None:
         self._is_kernel = True
@@ -82,6 +83,8 @@ class Frame(Evaluator):
         self.evaluate(node.value)
 
     def _run_break(self, node: ast.Break) -> None:
+        if self._unbroken:
+            self.builder.emit(ir.Assign, self._unbroken, ir.FALSE)
         self.builder.emit(ir.Break)
 
     def _run_continue(self, node: ast.Continue) -> None:
@@ -158,7 +161,7 @@ class Frame(Evaluator):
     def _assign_name(self, site: Site, name: str, value: Value) -> None:
         web = self.webs.of_assignment(site)
         variables = self.translation.variables
-        if isinstance(value, View) and value.label.endswith(".array"):
+        if isinstance(value, View) and (value.label.endswith(".array") or len(value.arrays) > 1):
             value = replace(value, label=name)
         if not isinstance(value, Number):
             value = with_expressions(value, self.builder.snapshot)
@@ -175,8 +178,21 @@ class Frame(Evaluator):
         else:
             self.builder.emit(ir.If, condition, self._nested(node.body), self._nested(node.orelse))
 
-    def _run_while(self, node: ast.While) -> None:
-        _refuse_else(node)
+    def _run_loop(self, node: ast.For | ast.While) -> None:
+        outer = self._unbroken
+        unbroken = self._unbroken = self.builder.temporary(ir.TRUE) if node.orelse else None
+        with self.builder.into([]) as loop:
+            self._for(node) if isinstance(node, ast.For) else self._while(node)
+        self.builder.body += loop
+        self._unbroken = outer
+        if unbroken and unbroken in ir.assigned(tuple(loop)):
+            self.builder.emit(ir.If, unbroken, self._nested(node.orelse))
+        else:
+            self._block(node.orelse)
+
+    _run_for = _run_while = _run_loop
+
+    def _while(self, node: ast.While) -> None:
         with self.builder.into([]) as test:
             condition = self.condition(node.test)
         if condition == ir.FALSE and not test:
@@ -189,10 +205,9 @@ class Frame(Evaluator):
             condition, body = ir.TRUE, (*test, leave, *body)
         self.builder.emit(ir.While, condition, body)
 
-    def _run_for(self, node: ast.For) -> None:
-        _refuse_else(node)
+    def _for(self, node: ast.For) -> None:
         builder = self.builder
-        iterable = self.evaluate(node.iter)
+        iterable = self.evaluate(as_tuple(node.iter) if isinstance(node.iter, ast.List) else node.iter)
         name = node.target.id if isinstance(node.target, ast.Name) else "k"
         counter = builder.variable(name, builder.numbers.integer)
         if isinstance(iterable, Range):
@@ -207,8 +222,3 @@ class Frame(Evaluator):
         builder.emit(
             ir.For, counter, bounds.start, bounds.stop, bounds.step, (*head, *self._nested(node.body))
         )
-
-
-def _refuse_else(loop: ast.For | ast.While) -> None:
-    if loop.orelse:
-        raise NeverSupported("`else` on a loop is not supported in a kernel: set a flag before the `break`")

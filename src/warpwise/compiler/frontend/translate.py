@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+from collections import namedtuple
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Literal, TypeVar
@@ -14,15 +15,23 @@ from warpwise.compiler.frontend.arithmetic import truth
 from warpwise.compiler.frontend.builder import Builder
 from warpwise.compiler.frontend.captures import Captures, value_of
 from warpwise.compiler.frontend.statements import Frame
-from warpwise.compiler.frontend.values import Complex, Method, Number, Static, Value, describe, scalar
-from warpwise.compiler.frontend.variables import Variables
+from warpwise.compiler.frontend.values import (
+    Complex,
+    Method,
+    Number,
+    Static,
+    Value,
+    describe,
+    scalar,
+    tuple_like,
+)
+from warpwise.compiler.frontend.variables import Findings, Variables
 from warpwise.compiler.types import (
     BOOL,
     ArgumentType,
     ArrayType,
     DType,
     Numbers,
-    ScalarType,
     TupleType,
     part_of,
 )
@@ -30,7 +39,20 @@ from warpwise.errors import KernelError
 
 Stage = tuple[Literal["map", "filter"], Callable[..., Any]]
 _Result = TypeVar("_Result")
-_FOREIGN = ("numpy", "numba", "scipy", "torch", "cupy", "random", "warpwise.runtime")
+_LIBRARIES = (
+    "numpy.",
+    "numba.",
+    "scipy.",
+    "torch.",
+    "cupy.",
+    "random.",
+    "warpwise.runtime.",
+    "warpwise.lang.",
+)
+_OUR_WRAPPERS = (
+    "warpwise.runtime.offload",
+    "warpwise.telemetry.spans",
+)  # `@gpu` and `@span` change no result
 
 
 def python_function(held: Any) -> FunctionType | None:
@@ -39,12 +61,16 @@ def python_function(held: Any) -> FunctionType | None:
     return function if isinstance(function, FunctionType) else None
 
 
+def _is_users(function: FunctionType) -> bool:
+    return not f"{function.__module__}.".startswith(_LIBRARIES)
+
+
 class Translation:
     """One pass over a function and all that it calls."""
 
-    def __init__(self, numbers: Numbers, check: bool, types: dict[Hashable, ScalarType]) -> None:
+    def __init__(self, numbers: Numbers, check: bool, findings: Findings) -> None:
         self.builder = Builder(numbers, check, self._inline_library)
-        self.variables = Variables(self.builder, types)
+        self.variables = Variables(self.builder, findings)
         self.captures = Captures()
         self.unwatched = Captures()  # the library's own names never change
         self.awaited: dict[Hashable, KernelError] = {}  # read before the pass met their assignment
@@ -65,7 +91,15 @@ class Translation:
             named = {name: value_of(self.builder, each, name) for name, each in held.keywords.items()}
             return self.call(Static(held.func), given + arguments, named | keywords, path)
         function = python_function(held)
-        if function is None or f"{function.__module__}.".startswith(tuple(f"{name}." for name in _FOREIGN)):
+        if function is None and isinstance(method := type(held).__call__, FunctionType) and _is_users(method):
+            return self.call(Static(method), [Static(held), *arguments], keywords, path)
+        if (
+            function
+            and hasattr(function, "__wrapped__")
+            and function.__globals__.get("__name__") in _OUR_WRAPPERS
+        ):
+            return self.call(Static(function.__wrapped__), arguments, keywords, path)
+        if function is None or not _is_users(function):
             raise NeverSupported(
                 f"{describe(callee)} cannot be called in a kernel, which has `math`, NumPy's functions of "
                 "single numbers, and helpers written in the same language"
@@ -101,9 +135,9 @@ class Translation:
 
     def _inline_library(self, function: FunctionType, arguments: Sequence[Value]) -> Value:
         """Operand types change from pass to pass, so each call settles its own variables' types."""
-        outer, types = self.variables, dict[Hashable, ScalarType]()
+        outer, findings = self.variables, Findings()
         while True:
-            self.variables = Variables(self.builder, types)
+            self.variables = Variables(self.builder, findings)
             with self.builder.into([]) as body:
                 result = Frame(self, function, ()).run_helper(self._bind(function, list(arguments), {}))
             if self.variables.settled:
@@ -114,15 +148,15 @@ class Translation:
 
 def _settle(numbers: Numbers, check: bool, run: Callable[[Translation], _Result]) -> tuple[_Result, Captures]:
     """Repeats a translation until every variable has its final type. Types only widen, so this ends."""
-    types: dict[Hashable, ScalarType] = {}
+    findings = Findings()
     while True:
-        translation = Translation(numbers, check, types)
+        translation = Translation(numbers, check, findings)
         try:
             result = run(translation)
         except Unsupported as cause:
             raise error_for(cause, None) from None
         for key, error in translation.awaited.items():
-            if key not in types:
+            if key not in findings.types:
                 raise error
         if translation.variables.settled and not translation.awaited:
             return result, translation.captures
@@ -154,7 +188,8 @@ class _Parameters:
 
     def add(self, name: str, kind: ArgumentType) -> Value:
         if isinstance(kind, TupleType):
-            return tuple(self.add(name, item) for item in kind.items)
+            items = [self.add(name, item) for item in kind.items]
+            return tuple_like(namedtuple("Named", kind.names, rename=True) if kind.names else (), items)
         if isinstance(kind, ArrayType):
             return self._array(name, kind)
         if kind.dtype.kind == "c":

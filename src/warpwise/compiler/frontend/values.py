@@ -37,10 +37,14 @@ class Complex:
 
 @dataclass(frozen=True)
 class View:
-    """An array, or a part of one. Offset and strides count elements of `dtype`."""
+    """An array, or a part of one. Offset and strides count elements of `dtype`.
+
+    Where that depends on the path taken, `arrays` has several, and `which` is the `Builder.tag` of one.
+    """
 
     label: str
-    array: ir.Array
+    arrays: tuple[ir.Array, ...]
+    which: ir.Expr
     dtype: DType
     offset: ir.Expr
     shape: tuple[ir.Expr, ...]
@@ -102,7 +106,7 @@ def describe(value: Value) -> str:
         case Number() | Complex():
             return f"a number ({value.type.dtype.name})"
         case View():
-            return f"the {len(value.shape)}-dimensional array `{value.label}`"
+            return f"the {len(value.shape)}-dimensional {value.dtype} array `{value.label}`"
         case tuple():
             return f"a tuple of {len(value)}"
         case Static(None):
@@ -134,10 +138,16 @@ def with_expressions(value: Value, change: Callable[[ir.Expr], ir.Expr]) -> Valu
             return Number(change(expr), weak)
         case Complex(real, imag):
             return Complex(Number(change(real.expr), real.weak), Number(change(imag.expr), imag.weak))
-        case View(label, array, dtype, offset, shape, strides):
-            return View(label, array, dtype, change(offset), (*map(change, shape),), (*map(change, strides),))
+        case View(label, arrays, which, dtype, offset, shape, strides):
+            layout = change(offset), (*map(change, shape),), (*map(change, strides),)
+            return View(label, arrays, change(which), dtype, *layout)
         case Range(start, stop, step):
             return Range(change(start), change(stop), change(step))
         case tuple():
-            return tuple(with_expressions(item, change) for item in value)
+            return tuple_like(value, [with_expressions(item, change) for item in value])
     return value
+
+
+def tuple_like(model: object, items: list[Value]) -> tuple[Value, ...]:
+    """A named tuple keeps its names."""
+    return getattr(model, "_make", tuple)(items)

@@ -1,7 +1,8 @@
 """Variables that are assigned in several places, and values that depend on a condition."""
 
+import itertools
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from warpwise.compiler import ir
 from warpwise.compiler.diagnostics import Unsupported
@@ -15,17 +16,27 @@ from warpwise.compiler.frontend.values import (
     Value,
     View,
     describe,
+    tuple_like,
     with_expressions,
 )
 from warpwise.compiler.types import ScalarType, part_of
 
 
-class Variables:
-    """One pass over a kernel. `types` outlives it: passes repeat until no variable has had to widen."""
+@dataclass
+class Findings:
+    """What earlier passes have learnt of each variable: its type, or the arrays that it may refer to."""
 
-    def __init__(self, builder: Builder, types: dict[Hashable, ScalarType]) -> None:
+    types: dict[Hashable, ScalarType] = field(default_factory=dict)
+    arrays: dict[Hashable, tuple[ir.Array, ...]] = field(default_factory=dict)
+
+
+class Variables:
+    """One pass over a kernel. Passes repeat until no variable has had to widen."""
+
+    def __init__(self, builder: Builder, findings: Findings) -> None:
         self._builder = builder
-        self._types = types
+        self._types = findings.types
+        self._arrays = findings.arrays
         self._values: dict[Hashable, Value] = {}
         self.settled = True
 
@@ -43,15 +54,14 @@ class Variables:
         if held is not None and not _alike(held, value):
             raise Unsupported(
                 f"`{name}` is {describe(held)} on one path and {describe(value)} on another: a variable "
-                "keeps one kind of value, and refers to one array"
+                "keeps one kind of value"
             )
         if isinstance(value, Number | Complex):
             return self._assign_scalar(key, name, value)
         if isinstance(value, tuple):
-            value = tuple(self.assign((key, n), name, item) for n, item in enumerate(value))
+            value = tuple_like(value, [self.assign((key, n), name, item) for n, item in enumerate(value)])
         elif isinstance(value, View):
-            fields = iter(range(2 * len(value.shape) + 1))
-            value = with_expressions(value, lambda part: self._assign_field((key, next(fields)), name, part))
+            value = self._assign_view(key, name, value)
         elif not isinstance(value, Static):
             raise Unsupported(
                 f"{describe(value)} cannot be kept in a variable that is assigned more than once"
@@ -59,8 +69,15 @@ class Variables:
         self._values[key] = value
         return value
 
-    def _assign_field(self, key: Hashable, name: str, expression: ir.Expr) -> ir.Expr:
-        return _parts(self._assign_scalar(key, name, Number(expression)))[0]
+    def _assign_view(self, key: Hashable, name: str, view: View) -> Value:
+        before = self._arrays.get(key, ())
+        arrays = self._arrays[key] = _union(before, view.arrays)
+        self.settled &= arrays == before or key not in self._values
+        fields = itertools.count()
+        return with_expressions(
+            replace(view, arrays=arrays, label=name if len(arrays) > 1 else view.label),
+            lambda part: _parts(self._assign_scalar((key, next(fields)), name, Number(part)))[0],
+        )
 
     def _assign_scalar(self, key: Hashable, name: str, value: Scalar) -> Scalar:
         joined = self._builder.join([value], self._types.get(key))
@@ -84,6 +101,10 @@ def _parts(value: Scalar) -> list[ir.Expr]:
     return [value.real.expr, value.imag.expr] if isinstance(value, Complex) else [value.expr]
 
 
+def _union(first: tuple[ir.Array, ...], second: tuple[ir.Array, ...]) -> tuple[ir.Array, ...]:
+    return tuple(dict.fromkeys(first + second))
+
+
 def _alike(first: Value, second: Value) -> bool:
     match first, second:
         case ((Number() | Complex()), (Number() | Complex())):
@@ -91,7 +112,7 @@ def _alike(first: Value, second: Value) -> bool:
         case tuple(), tuple():
             return len(first) == len(second)
         case View(), View():
-            return first.array == second.array and len(first.shape) == len(second.shape)
+            return first.dtype == second.dtype and len(first.shape) == len(second.shape)
         case Static(), Static():
             return first.value is second.value
     return False
@@ -131,10 +152,14 @@ def _pairwise(
     if not _alike(first, second):
         raise Unsupported(f"a condition cannot choose between {describe(first)} and {describe(second)}")
     if isinstance(first, tuple) and isinstance(second, tuple):
-        return tuple(_pairwise(builder, one, two, pick) for one, two in zip(first, second, strict=True))
+        return tuple_like(
+            first, [_pairwise(builder, *pair, pick) for pair in zip(first, second, strict=True)]
+        )
     if isinstance(first, View) and isinstance(second, View):
         shape, strides = map(pick, first.shape, second.shape), map(pick, first.strides, second.strides)
-        return replace(first, offset=pick(first.offset, second.offset), shape=(*shape,), strides=(*strides,))
+        which, offset = pick(first.which, second.which), pick(first.offset, second.offset)
+        arrays = _union(first.arrays, second.arrays)
+        return View(first.label, arrays, which, first.dtype, offset, (*shape,), (*strides,))
     if isinstance(first, Number | Complex) and isinstance(second, Number | Complex):
         joined = builder.join([first, second])
         others = iter(_parts(builder.convert(second, joined)))

@@ -50,7 +50,7 @@ def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: li
         flat += [value.real, value.imag] if isinstance(value, complex) else [value]
         return next(base for base in (int, float, complex) if isinstance(value, base))
     if isinstance(value, tuple):
-        return tuple, *(flatten(item, label, operand, flat) for item in value)
+        return tuple, getattr(value, "_fields", ()), *(flatten(item, label, operand, flat) for item in value)
     advice = (
         "make it an array with np.asarray"
         if isinstance(value, list | range)
@@ -63,7 +63,7 @@ def type_for(key: Any, numbers: Numbers) -> ArgumentType:
     """Python's floats are weak, as in NumPy. Its integers have the width of an index, so they never wrap."""
     if isinstance(key, tuple):
         return (
-            TupleType(tuple(type_for(item, numbers) for item in key[1:]))
+            TupleType(tuple(type_for(item, numbers) for item in key[2:]), key[1])
             if key[0] is tuple
             else ArrayType(*key)
         )

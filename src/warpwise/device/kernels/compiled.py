@@ -1,10 +1,11 @@
 """The explicit way to run a kernel: `Gpu.compile_kernel`, and then `Gpu.launch_kernel`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from warpwise.compiler.diagnostics import LanguageError
+from warpwise.compiler.diagnostics import TypesUnknownError
 from warpwise.compiler.frontend.translate import python_function
 from warpwise.compiler.pipeline import dialect_named
 from warpwise.compiler.render.base import RenderedKernel
@@ -12,9 +13,10 @@ from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.backends.protocol import Dim3
 from warpwise.device.config import Backend
 from warpwise.device.context import DeviceContext
+from warpwise.device.expressions import dialect_of
 from warpwise.device.kernels.decorator import Kernel, function_in, stream_or_none
 from warpwise.device.kernels.geometry import Geometry, count, dimensions
-from warpwise.device.kernels.launcher import Launcher, dialect_of
+from warpwise.device.kernels.launcher import Launcher
 from warpwise.device.streams import Stream
 from warpwise.errors import KernelError
 
@@ -89,12 +91,8 @@ def compile_kernel(context: DeviceContext, source: PortableKernelSource) -> Comp
     kernel = CompiledKernel(
         str(source.name), launcher, context, dimensions(source.workgroup_size, "workgroup_size", 1)
     )
-    try:
+    with suppress(TypesUnknownError):  # a launch will tell
         kernel._rendered()
-    except LanguageError:
-        raise
-    except KernelError:
-        pass  # the guessed types may be at fault, and a launch will tell
     return kernel
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from types import FunctionType
 from typing import Any, overload
@@ -10,7 +11,8 @@ from typing import Any, overload
 import numpy as np
 
 from warpwise import lang
-from warpwise.compiler.frontend.source import run_text
+from warpwise.compiler.diagnostics import Unsupported
+from warpwise.compiler.frontend.source import run_text, source_of
 from warpwise.compiler.frontend.translate import python_function
 from warpwise.compiler.pipeline import dialect_named
 from warpwise.device.accounting.stats import ExecutionResult
@@ -48,6 +50,8 @@ class Kernel:
         self, function: FunctionType, signatures: list[Signature], device: bool, check: bool
     ) -> None:
         functools.update_wrapper(self, function, updated=())
+        with suppress(Unsupported):  # a launch will say so
+            source_of(function)  # now, since its file may be edited before the first launch
         self.py_func = function
         self._device = device
         self._launcher = Launcher(function, signatures, check)

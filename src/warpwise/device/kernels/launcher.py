@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warpwise.compiler.diagnostics import LanguageError, Unsupported
 from warpwise.compiler.frontend.captures import Captures
-from warpwise.compiler.pipeline import dialect_named, render_watched
+from warpwise.compiler.pipeline import render_guessed, render_watched
 from warpwise.compiler.render.base import RenderedKernel, Renderer
 from warpwise.compiler.types import FLOAT32, INT32, SUPPORTED, ArgumentType
 from warpwise.device.accounting.stats import ExecutionResult
 from warpwise.device.backends.protocol import Code, DeviceArray, Driver, Launch, Work
 from warpwise.device.config import Backend, GpuConfig
 from warpwise.device.context import DeviceContext
+from warpwise.device.expressions import dialect_of
 from warpwise.device.kernels import arguments
 from warpwise.device.kernels.geometry import Geometry, check_limits
 from warpwise.device.memory import operands
@@ -32,10 +32,6 @@ if TYPE_CHECKING:
 _MOST_GEOMETRIES = 64
 
 
-def dialect_of(driver: Driver) -> type[Renderer]:
-    return getattr(driver, "renderer", None) or dialect_named(driver.dialect)
-
-
 class _Variant:
     """A kernel rendered for one driver and one list of argument types, and the plan for passing those."""
 
@@ -44,6 +40,7 @@ class _Variant:
         self.captures = captures
         self.driver = driver
         self.numbers = dialect_of(driver).numbers
+        self._narrow = self.numbers.integer == INT32
         # The same text can serve kernels whose faults or arguments differ, so those belong to the key.
         self.key = repr(kernel)
         self.allowed: set[Geometry] = set()
@@ -81,7 +78,7 @@ class _Variant:
                 raise KernelError(
                     f"{self.kernel.name} was given {value}, which does not fit in {kind.__name__}"
                 ) from None
-        if self.numbers.integer == INT32 and any(flat[argument].size >> 31 for argument in self.arrays):
+        if self._narrow and any(flat[argument].size >> 31 for argument in self.arrays):
             raise KernelError(
                 f"{self.kernel.name} was given an array that this device's int32 indices cannot span"
             )
@@ -123,13 +120,13 @@ class Launcher:
         grid, block, shared_bytes = geometry
         values, slots = variant.values(flat, shared_bytes), variant.slots
         given = [flat[argument] for argument in variant.arrays]
-        threads = math.prod(grid) * math.prod(block)
+        threads = math.prod(grid + block)
         if not threads:
             return context.skip(name, given, variant.uses, stream), variant.kernel
         program = context.program(variant.key, variant.compile)
 
         def enqueue(queue: Any, arrays: list[DeviceArray]) -> Work:
-            for slot, array in zip(slots, arrays, strict=True):
+            for slot, array in zip(slots, arrays):  # noqa: B905
                 values[slot] = array
             return program(queue, grid, block, shared_bytes, values)
 
@@ -156,20 +153,8 @@ class Launcher:
             return self._render(self._keys(args, _described, []), dialect)[0]
         if self.signatures:
             return render_watched(self.function, self.signatures[0], dialect, self.check)[0]
-        for element in (FLOAT32, INT32):
-            try:
-                types = arguments.guess_types(self.function, element, dialect.numbers)
-                return render_watched(self.function, types, dialect, self.check)[0]
-            except Unsupported as cause:
-                raise LanguageError(str(cause)) from None
-            except LanguageError:
-                raise
-            except KernelError as error:
-                failure = error
-        raise KernelError(
-            f"the source of {self.function.__name__} depends on the types of its arguments: launch it first, "
-            f"or use kernel.source(backend, *args). With types guessed from their use: {failure}"
-        )
+        guesses = (arguments.guess_types(self.function, each, dialect.numbers) for each in (FLOAT32, INT32))
+        return render_guessed(self.function, guesses, dialect, self.check)
 
     def _keys(self, args: Sequence[Any], operand: Any, flat: list[Any]) -> list[Hashable]:
         labels: Any = self._labels
