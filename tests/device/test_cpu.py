@@ -1,10 +1,13 @@
 """What is particular to the CPU back end: its threads, and how fast a new process starts."""
 
+import math
 import threading
 
 import numpy as np
 import pytest
+import scipy.special
 
+import warpwise as ww
 from tests.device.reference import assert_sum, random
 from tests.support import run_python
 from warpwise.device import cache
@@ -88,3 +91,31 @@ def test_a_cache_that_cannot_be_made_costs_only_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("WARPWISE_CACHE_DIR", str(tmp_path / "file"))
     assert cache.binary("test", ("b",), lambda: b"built") == b"built"
+
+
+@pytest.mark.parametrize("function", [np.exp, np.log, np.sin, np.cos, np.tanh, math.erf, math.erfc])
+def test_float32_functions_hold_over_the_whole_range(cpu, function):
+    spread = np.arange(0, 1 << 32, 40_009).astype(np.uint32).view(np.float32)
+    x = np.concatenate([spread, np.float32([0, -0.0, np.inf, -np.inf, 1, np.pi, 88.72, 88.73, -103.9])])
+    found = ww.par_iter(cpu.create_buffer_from_slice(x)).gpu_map(function).to_array()
+    with np.errstate(all="ignore"):
+        expected = getattr(scipy.special, function.__name__, function)(x.astype(np.float64)).astype(
+            np.float32
+        )
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.isnan(found), ~numbers)
+    np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+    np.testing.assert_array_max_ulp(found[numbers], expected[numbers], 3)
+
+
+@pytest.mark.parametrize("width", [1001, (1 << 20) + 3])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_the_compiled_softmax_matches_numpy(cpu, width, in_place):
+    x = random(((1 << 22) // width + 1, width), "float32") * 3 + 1000
+    x[0, : width // 2] = x[1] = -np.inf
+    x[2, -1] = np.nan
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(x.astype(np.float64) - x.max(axis=1, keepdims=True))
+    out = x if in_place else np.full_like(x, 7)
+    cpu.softmax(x, out)
+    np.testing.assert_allclose(out, weights / weights.sum(axis=1, keepdims=True), rtol=1e-5)

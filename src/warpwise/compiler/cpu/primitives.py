@@ -11,12 +11,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from warpwise.compiler.cpu import elementary
 from warpwise.compiler.intrinsics import C_LIBRARY, INTRINSICS
 
 # LLVM knows these as operations of its own, and vectorises those that the CPU has instructions for.
 _IN_LLVM = frozenset(
     {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "exp", "log", "sin", "cos", "pow"}
-)
+) | {"minimum", "maximum"}
 _ORDER = "monotonic"  # as on a GPU, an atomic orders nothing but itself
 
 
@@ -42,6 +43,8 @@ def _instruction(signed: str, unsigned: str) -> Any:
 
 def _libm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, kind: Any, *operands: Any) -> Any:
+        if kind == types.float32 and name in elementary.FUNCTIONS:
+            return elementary.emit(builder, name, *operands)
         symbol = f"llvm.{name}.f{kind.bitwidth}" if name in _IN_LLVM else name + "f" * (kind.bitwidth == 32)
         signature = llvm.FunctionType(operands[0].type, [operand.type for operand in operands])
         function = cgutils.get_or_insert_function(builder.module, signature, symbol)
@@ -53,6 +56,9 @@ def _libm(name: str) -> Callable[..., Any]:
 globals().update(
     {name: (_unary if INTRINSICS[name].arity == 1 else _binary)(_libm(name)) for name in C_LIBRARY}
 )
+
+# A NaN wins. Unlike a comparison, these vectorise as a reduction.
+minimum, maximum = _binary(_libm("minimum")), _binary(_libm("maximum"))
 
 # Numba widens the result of each of these, and takes it that a signed one cannot overflow.
 add = _instruction("add", "add")

@@ -69,6 +69,7 @@ class CpuKernel(RenderedKernel):
     scratch: tuple[Scratch, ...]
     faults: tuple[ir.Fault, ...]  # numbered from 1
     cost: int  # roughly, the operations of one thread
+    open_ended: bool  # whether it has loops, which make `cost` a guess
 
 
 def stored_as(dtype: DType) -> str:
@@ -152,6 +153,7 @@ class Numba(Renderer):
             scratch=scratch,
             faults=(*self._faults,),
             cost=_cost(kernel.body),
+            open_ended=any(isinstance(each, ir.For | ir.While) for each in ir.walk(kernel.body)),
         )
 
     def function(self, function: ir.Function) -> RenderedFunction:

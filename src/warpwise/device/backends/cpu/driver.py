@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from warpwise.device.backends import protocol
-from warpwise.device.backends.cpu import host, memory, threads
+from warpwise.device.backends.cpu import host, memory
 from warpwise.device.backends.cpu.product import multiply
 from warpwise.device.backends.cpu.skeletons import ArrayMap, CompiledMap, MapReduce
-from warpwise.device.backends.cpu.softmax import softmax
+from warpwise.device.backends.cpu.softmax import Softmax
 from warpwise.device.backends.protocol import Code, DeviceArray, Dim3, Finished, Limits, Reduction, Work
 from warpwise.device.expressions import Expression
 from warpwise.device.inventory.selection import Device
-
-_WORTH_A_THREAD = 100_000  # operations, as a kernel's cost counts them
 
 
 class Immediate:
@@ -63,15 +61,14 @@ class CpuDriver(protocol.Driver):
         return self.default_queue
 
     def compile(self, code: Code) -> protocol.Launch:
-        from warpwise.device.kernels.native import NativeKernel
+        from warpwise.device.backends.cpu.kernel import NativeKernel
 
         kernel = NativeKernel(code.details)
 
         def launch(queue: Any, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]) -> Work:
             values = [memory.shaped(arg) if type(arg) is DeviceArray else arg for arg in args]
-            units, cost, run = kernel.bind(grid, block, shared_bytes, values)
             started = time.time_ns()
-            threads.run(units, run, grain=max(1, units * _WORTH_A_THREAD // max(cost, 1)))
+            kernel.run(grid, block, shared_bytes, values)
             return Finished(started, time.time_ns())
 
         return launch
@@ -86,7 +83,7 @@ class CpuDriver(protocol.Driver):
         return multiply
 
     def softmax(self, dtype: np.dtype[Any]) -> protocol.Softmax:
-        return softmax
+        return Softmax()
 
 
 def _apart(source: memory.Array, target: memory.Array) -> memory.Array:

@@ -1,4 +1,4 @@
-"""The skeletons' compiled loops: Numba source around an expression, written so that LLVM vectorises it."""
+"""The compiled loops of the skeletons and of softmax: Numba source, written so that LLVM vectorises it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,8 @@ from warpwise.device.backends.cpu import native
 from warpwise.device.backends.protocol import Reduction, accumulator, neutral, partial_dtype
 from warpwise.device.expressions import Expression
 
-# Terms are added in their own type for this long. Over 32 vector lanes that is 16 each, as in NumPy's sum.
-_STRETCH = 512
+# Terms are added in their own type for this long. Over 64 vector lanes that is 16 each, as in NumPy's sum.
+_STRETCH = 1024
 
 _ELEMENT = """{source}
 
@@ -29,7 +29,7 @@ def loop(start, stop, {parameters}, out, kept):
 
 _REDUCE = """
 # Only this step may be reordered: the expression itself keeps its exact arithmetic.
-@njit(fastmath={flags}, forceinline=True)
+@njit(fastmath=set(["reassoc"]), forceinline=True)
 def step(a, b):
     return {step}
 
@@ -37,13 +37,12 @@ def step(a, b):
 def loop(first, last, {parameters}, partials, counts, size):
     for chunk in range(first, last):
         end = min((chunk + 1) * {chunk}, size)
-        total, lost, count, unordered = {far}({neutral}), {far}(0), 0, False
+        total, lost, count = {far}({neutral}), {far}(0), 0
         for start in range(chunk * {chunk}, end, {stretch}):
             near, kept = {neutral}, int32(0)
             for i in range(start, min(start + {stretch}, end)):
                 value, keep = element({arguments})
-                term = ww.select(keep, {widen}(value), {neutral})
-                {take}
+                near = step(near, ww.select(keep, {widen}(value), {neutral}))
                 kept = ww.add(kept, int32(keep))
             count += kept
             {fold}
@@ -51,17 +50,53 @@ def loop(first, last, {parameters}, partials, counts, size):
         counts[chunk] = count
 """
 
-_PLAIN = {"take": "near = step(near, term)", "fold": "total = step(total, near)", "result": "total"}
-_REAL_SUM = _PLAIN | {
+# A piece is a row, or a block of a long one. It is read from memory once, and then from the cache.
+_SOFTMAX = """
+from numba import float32, njit
+
+from warpwise.compiler.cpu import primitives as ww
+
+
+@njit(fastmath=set(["reassoc"]), forceinline=True)
+def add(a, b):
+    return a + b
+
+
+def loop(first, last, a, target, maxima, sums, width, per_row, measured):
+    out = {out}  # LLVM would not vectorise over two names for the same memory
+    for piece in range(first, last):
+        row = ww.quotient(piece, per_row)
+        begin = row * width + (piece - row * per_row) * {block}
+        end = min(begin + {block}, (row + 1) * width)
+        if measured:
+            top, scale = maxima[row], float32(1 / sums[row])
+            for i in range(begin, end):
+                out[i] = ww.exp(a[i] - top) * scale
+            continue
+        top, total = float32({lowest}), 0.0
+        for i in range(begin, end):
+            top = ww.maximum(top, a[i])
+        for start in range(begin, end, {stretch}):
+            near = float32(0)
+            for i in range(start, min(start + {stretch}, end)):
+                term = ww.exp(a[i] - top)
+                near = add(near, term)
+                if per_row == 1:
+                    out[i] = term
+            total += near
+        if per_row == 1:
+            scale = float32(1 / total)
+            for i in range(begin, end):
+                out[i] *= scale
+        else:
+            maxima[piece], sums[piece] = top, total
+"""
+
+_PLAIN = {"fold": "total = step(total, {far}(near))", "result": "total"}
+_REAL_SUM = {
     # Knuth's two-sum keeps what each addition rounds away.
     "fold": "t = total + near; part = t - total; lost += (total - (t - part)) + (near - part); total = t",
     "result": "total + lost if lost == lost else total",
-}
-_REAL_EXTREME = {
-    # A comparison vectorises only if it may assume that there is no NaN, so those are tracked apart.
-    "take": "unordered |= term != term; near = step(near, ww.select(term == term, term, {neutral}))",
-    "fold": "total = step(total, float64(near))",
-    "result": "np.nan if unordered else total",
 }
 
 
@@ -77,14 +112,12 @@ def reduce_loop(expression: Expression, reduction: Reduction, chunk: int) -> Cal
     far, real = partial_dtype(near), near.kind == "f"
     start = Numba().constant(ir.Const(neutral(near, reduction), near))
     if reduction == "sum":
-        lines, flags, step = _REAL_SUM if real else _PLAIN, {"reassoc"}, "a + b" if real else "ww.add(a, b)"
+        lines, step = (_REAL_SUM, "a + b") if real else (_PLAIN, "ww.add(a, b)")
     else:
-        lines, flags = _REAL_EXTREME if real else _PLAIN, {"nnan", "nsz"}
-        step = f"{reduction}(a, b)"
+        lines, step = _PLAIN, f"ww.{reduction}imum(a, b)" if real else f"{reduction}(a, b)"
     text = _REDUCE.format(
         **_inputs(expression),
-        **{name: line.format(neutral=start) for name, line in lines.items()},
-        flags=f"set({sorted(flags)})",
+        **{name: line.format(far=far.name) for name, line in lines.items()},
         step=step,
         chunk=chunk,
         stretch=_STRETCH,
@@ -93,6 +126,17 @@ def reduce_loop(expression: Expression, reduction: Reduction, chunk: int) -> Cal
         widen="ww.from_half" if expression.result == np.float16 else near.name,
     )
     return _load(expression, text, [f"{far.name}*", "int64*", "int64"])
+
+
+def softmax_loop(block: int, in_place: bool) -> Callable[..., None]:
+    """`loop(first piece, last piece, a, out, maxima, sums, width, pieces in a row, measured)`, for float32.
+
+    Rows of one piece are done at once. Of longer ones, a first call notes each piece's maximum and sum, and a
+    second, `measured`, is given those of each row.
+    """
+    lowest = float(np.finfo(np.float32).min)  # so that a block of -inf gives zeros
+    text = _SOFTMAX.format(block=block, stretch=_STRETCH, lowest=lowest, out="a" if in_place else "target")
+    return native.load(text, "loop", ["int64"] * 2 + ["float32*"] * 3 + ["float64*"] + ["int64"] * 3)
 
 
 def _inputs(expression: Expression) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Host memory as device memory. A driver's `memory` is a contiguous NumPy array of any type."""
 
+import ctypes
 import time
 from typing import Any
 
@@ -28,6 +29,13 @@ def allocate(nbytes: int) -> Array:
         raise GPUMemoryError("the system refused") from None
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + nbytes]
+
+
+def address(array: Any) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the cost of `array.ctypes`
+    except (TypeError, ValueError):  # read-only, or empty
+        return array.ctypes.data
 
 
 def shaped(array: DeviceArray) -> Array:

@@ -15,6 +15,7 @@ from warpwise.device import cache
 from warpwise.errors import KernelError
 
 _SYMBOL = "warpwise_entry"
+_MOST_LINKED = 1024
 _libraries = itertools.count()
 _llvm_lock = threading.Lock()
 
@@ -26,10 +27,16 @@ def load(source: str, entry_point: str, argument_types: Sequence[str]) -> Any:
     function returns, allocates and raises nothing. It may call `@njit` functions of its module.
     The result releases the GIL while it runs.
     """
-    from llvmlite import binding
-
     key = (source, entry_point, *argument_types, _toolchain())
     code = cache.binary("cpu", key, lambda: _compile(source, entry_point, argument_types))
+    return _linked(code, tuple(argument_types))
+
+
+@functools.lru_cache(maxsize=_MOST_LINKED)
+def _linked(code: bytes, argument_types: tuple[str, ...]) -> Any:
+    """LLVM never gives all of a library's memory back, so every `Gpu` shares one."""
+    from llvmlite import binding
+
     with _llvm_lock:
         builder = (
             binding.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(_SYMBOL)
@@ -78,7 +85,8 @@ def _toolchain() -> str:
     """All but the source on which the machine code depends."""
     import llvmlite
 
-    primitives = resources.files("warpwise.compiler.cpu").joinpath("primitives.py").read_bytes()
+    folder = resources.files("warpwise.compiler.cpu")
+    primitives = b"".join(folder.joinpath(name).read_bytes() for name in ("primitives.py", "elementary.py"))
     return " ".join([llvmlite.__version__, *_processor(), hashlib.sha256(primitives).hexdigest()])
 
 

@@ -25,7 +25,7 @@ from warpwise.device.backends.protocol import (
 from warpwise.device.expressions import Expression, Function
 
 _CHUNK = 1 << 15  # elements
-_WORTH_COMPILING = 1 << 22
+WORTH_COMPILING = 1 << 22
 
 
 class ArrayMap:
@@ -53,7 +53,7 @@ class CompiledMap:
     def __call__(
         self, queue: Any, inputs: Sequence[DeviceArray], out: DeviceArray, kept: DeviceArray | None
     ) -> Work:
-        addresses = [array and array.memory.ctypes.data for array in (*inputs, out, kept)]
+        addresses = [array and memory.address(array.memory) for array in (*inputs, out, kept)]
         started = time.time_ns()
         threads.run(out.size, lambda start, stop: self._loop(start, stop, *addresses), _CHUNK // 4)
         return Finished(started, time.time_ns())
@@ -70,7 +70,7 @@ class MapReduce:
         chunks = -(-size // _CHUNK)
         partials = np.empty(chunks, partial_dtype(self._expression.result))
         counts = np.empty(chunks, np.int64)
-        if on_arrays and size < _WORTH_COMPILING:
+        if on_arrays and size < WORTH_COMPILING:
             body = self._through_numpy(on_arrays, [memory.flat(array) for array in inputs], partials)
         else:
             body = self._compiled([*(array.memory for array in inputs), partials, counts], size)
@@ -88,7 +88,7 @@ class MapReduce:
 
     def _compiled(self, arrays: list[Array], size: int) -> threads.Body:
         loop = self._loop = self._loop or self._compile()
-        addresses = [array.ctypes.data for array in arrays]
+        addresses = [memory.address(array) for array in arrays]
         return lambda first, last: loop(first, last, *addresses, size)
 
     def _through_numpy(self, on_arrays: Function, arrays: list[Array], partials: Array) -> threads.Body:

@@ -1,33 +1,68 @@
 """Softmax in blocks that stay in the cache. A long row is cut into blocks, each with its own maximum."""
 
+import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from warpwise.device import cache
 from warpwise.device.backends.cpu import memory, threads
 from warpwise.device.backends.cpu.memory import Array
+from warpwise.device.backends.cpu.skeletons import WORTH_COMPILING
 from warpwise.device.backends.protocol import DeviceArray, Finished, Work
 
 _BLOCK = 1 << 16  # elements
 
 
-def softmax(queue: Any, source: DeviceArray, target: DeviceArray) -> Work:
-    width = source.shape[-1]
-    rows, out = memory.flat(source).reshape(-1, width), memory.flat(target).reshape(-1, width)
-    started = time.time_ns()
-    if rows.dtype == np.float16:
-        wide = rows.astype(np.float32)
-        _normalise(wide, wide)
-        with np.errstate(under="ignore"):
-            out[...] = wide
-    else:
-        _normalise(rows, out)
-    return Finished(started, time.time_ns())
+class Softmax:
+    """A large array of float32 takes a compiled loop. Any other goes through NumPy, and so starts at once."""
+
+    def __init__(self) -> None:
+        self._loop = functools.cache(_compile)
+
+    def __call__(self, queue: Any, source: DeviceArray, target: DeviceArray) -> Work:
+        width = source.shape[-1]
+        rows, out = memory.flat(source).reshape(-1, width), memory.flat(target).reshape(-1, width)
+        normalise = _long_rows if width > _BLOCK else _short_rows
+        if rows.size >= WORTH_COMPILING and rows.dtype != np.float64:
+            in_place = rows.dtype == np.float16 or np.may_share_memory(rows, out)
+            normalise = functools.partial(_compiled, self._loop(in_place))
+        started = time.time_ns()
+        if rows.dtype == np.float16:
+            wide = rows.astype(np.float32)
+            normalise(wide, wide)
+            with np.errstate(under="ignore"):
+                out[...] = wide
+        else:
+            normalise(rows, out)
+        return Finished(started, time.time_ns())
 
 
-def _normalise(rows: Array, out: Array) -> None:
-    (_long_rows if rows.shape[1] > _BLOCK else _short_rows)(rows, out)
+def _compile(in_place: bool) -> Callable[..., None]:
+    with cache.preparing():
+        from warpwise.device.backends.cpu.loops import softmax_loop
+
+        return softmax_loop(_BLOCK, in_place)
+
+
+def _compiled(loop: Callable[..., None], rows: Array, out: Array) -> None:
+    height, width = rows.shape
+    per_row = -(-width // _BLOCK)
+
+    def run(maxima: Array, sums: Array, measured: bool) -> None:
+        arguments = (*map(memory.address, (rows, out, maxima, sums)), width, per_row, measured)
+        threads.run(height * per_row, lambda *pieces: loop(*pieces, *arguments), max(1, _BLOCK // width))
+
+    noted = (height if per_row > 1 else 0, per_row)
+    maxima, sums = np.empty(noted, np.float32), np.empty(noted)
+    run(maxima, sums, measured=False)
+    if per_row > 1:
+        tops = maxima.max(axis=1, keepdims=True)
+        with np.errstate(all="ignore"):
+            totals = (sums * np.exp(maxima.astype(np.float64) - tops)).sum(axis=1)
+        run(tops, totals, measured=True)
 
 
 def _short_rows(rows: Array, out: Array) -> None:

@@ -2,12 +2,16 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
 from warpwise.telemetry.machine import usable_cores
 
 Body = Callable[[int, int], object]
+
+SHORTEST_PART = 1e-4  # seconds; handing out a part must cost little beside it
+_LONGEST_PART = 0.05  # Ctrl-C is heard between parts
 
 
 class _Job:
@@ -17,38 +21,57 @@ class _Job:
         self._body: Body | None = body
         self._count = count
         self._grain = grain
-        self._shares = 4 * threads
+        self._shares = 2 * threads
+        self.seconds = 0.0  # that all its parts took
         self._next = 0
-        self._running = 0
+        self._helping = 0
         self._failure: tuple[int, BaseException] | None = None
         self._changed = threading.Condition(threading.Lock())
 
     def work(self) -> None:
+        pace = 0.0  # items a second, in this thread's last part
         while True:
             with self._changed:
                 body, start = self._body, self._next
                 if body is None or start >= self._count:
                     return
-                share = max(self._grain, (self._count - start) // self._shares)
+                fair = min((self._count - start) // self._shares, pace * _LONGEST_PART)
+                share = max(self._grain, int(max(fair, pace * SHORTEST_PART)))
                 stop = self._next = min(start + share, self._count)
-                self._running += 1
+            began = time.perf_counter()
             try:
                 body(start, stop)
             except BaseException as error:
                 self._fail(start, error)
-            finally:
-                del body
-                with self._changed:
-                    self._running -= 1
-                    self._changed.notify()
+            seconds = max(time.perf_counter() - began, 1e-6)
+            self.seconds += seconds
+            pace = (stop - start) / seconds
+
+    def help(self) -> None:
+        """The caller is not counted, since an interrupt could come between its two counts."""
+        with self._changed:
+            self._helping += 1
+        try:
+            self.work()
+        finally:
+            with self._changed:
+                self._helping -= 1
+                self._changed.notify()
 
     def finish(self) -> None:
         """Waits for the ranges under way, and raises the error of the earliest one that failed."""
-        with self._changed:
-            self._body = None  # a thread that comes late must not keep the caller's arrays alive
-            self._changed.wait_for(lambda: not self._running)
+        try:
+            self._wait()
+        except KeyboardInterrupt:
+            self._wait()  # those ranges still write to the caller's arrays
+            raise
         if self._failure:
             raise self._failure[1]
+
+    def _wait(self) -> None:
+        with self._changed:
+            self._body = None  # a thread that comes late must not keep the caller's arrays alive
+            self._changed.wait_for(lambda: not self._helping)
 
     def _fail(self, start: int, error: BaseException) -> None:
         with self._changed:
@@ -80,18 +103,22 @@ class _Crew:
 
     def _serve(self) -> None:
         while True:
-            self._jobs.get().work()
+            self._jobs.get().help()
 
 
 _crew = _Crew()
 
 
-def run(count: int, body: Body, grain: int = 1) -> None:
-    """Calls `body(start, stop)` over `range(count)`, in parts of at least `grain` items."""
+def run(count: int, body: Body, grain: int = 1) -> float:
+    """Calls `body(start, stop)` over `range(count)`, in parts of at least `grain` items.
+
+    Returns the seconds that the parts took, added up.
+    """
     threads = min(_crew.size, count // grain)
     if threads < 2 and count < 16 * grain:
+        began = time.perf_counter()
         body(0, count)
-        return
+        return time.perf_counter() - began
     # Even one thread works in parts, between which Ctrl-C is heard.
     job = _Job(body, count, grain, threads)
     try:
@@ -99,6 +126,7 @@ def run(count: int, body: Body, grain: int = 1) -> None:
         job.work()
     finally:
         job.finish()
+    return job.seconds
 
 
 def _after_fork() -> None:

@@ -1,6 +1,5 @@
 """A kernel that has been compiled for the CPU, and the memory that it needs beside its arguments."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,34 +9,31 @@ from numpy.typing import NDArray
 from warpwise.compiler.diagnostics import error_at
 from warpwise.compiler.render.numba import CpuKernel, Scratch, stored_as
 from warpwise.compiler.types import FLOAT16
-from warpwise.device.backends.cpu import native
+from warpwise.device.backends.cpu import native, threads
+from warpwise.device.backends.cpu.memory import address
 from warpwise.device.backends.protocol import Dim3
 from warpwise.errors import KernelError
 
 _LARGEST_TALLY = 1 << 16  # elements; cores seldom meet in a larger array
 _SMALL_TALLY = 1 << 12  # merging this many costs nothing to speak of
+_WORTH_A_THREAD = 100_000  # operations, as a kernel's cost counts them
+_FIRST_PARTS = 256  # a launch of unknown length starts with one of this many
 
 
 class OutOfBounds(KernelError, IndexError):
     """What the checked mode raises."""
 
 
-def _address(array: Any) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the cost of `array.ctypes`
-    except (TypeError, ValueError):  # read-only, or empty
-        return array.ctypes.data
-
-
 class NativeKernel:
     def __init__(self, kernel: CpuKernel) -> None:
         self._kernel = kernel
+        self._measured: tuple[object, int] = (None, 0)  # the last launch, and the grain that suited it
         types = ["int64"] * 8
         self._converters: list[Callable[[Any], Any]] = []
         for parameter in kernel.parameters:
             types.append(stored_as(parameter.dtype) + "*" * (parameter.role == "array"))
             if parameter.role == "array":
-                self._converters.append(_address)
+                self._converters.append(address)
             elif parameter.dtype == FLOAT16:
                 self._converters.append(lambda half: int(half.view(np.uint16)))
             else:
@@ -46,36 +42,45 @@ class NativeKernel:
             types += [f"{stored_as(scratch.dtype)}*", *["int64"] * (scratch.role == "tally")]
         self._function = native.load(kernel.source, kernel.entry_point, types)
 
-    def bind(
-        self, grid: Dim3, block: Dim3, shared_bytes: int, values: Sequence[Any]
-    ) -> tuple[int, int, Callable[[int, int], None]]:
-        """The launch's work units, its rough cost in operations, and what runs a range of the units."""
+    def run(self, grid: Dim3, block: Dim3, shared_bytes: int, values: Sequence[Any]) -> None:
         kernel, function = self._kernel, self._function
-        blocks, threads = grid[0] * grid[1] * grid[2], block[0] * block[1] * block[2]
+        blocks, per_block = grid[0] * grid[1] * grid[2], block[0] * block[1] * block[2]
         arguments = (
             *grid,
             *block,
             *[convert(value) for convert, value in zip(self._converters, values, strict=True)],
         )
-        units = blocks * threads if kernel.flat else blocks
+        units = blocks * per_block if kernel.flat else blocks
         # A few threads may stride over large arrays.
-        cost = max([blocks * threads * kernel.cost, *[value.size for value in values]])
-        if not kernel.scratch:
-            return units, cost, lambda start, stop: function(start, stop, *arguments)
+        cost = max([blocks * per_block * kernel.cost, *[value.size for value in values]])
+        grain = max(1, units * _WORTH_A_THREAD // cost)
 
-        def run(start: int, stop: int) -> None:
+        def plain(start: int, stop: int) -> None:
+            function(start, stop, *arguments)
+
+        def with_scratch(start: int, stop: int) -> None:
             work = cost * (stop - start) // units
-            memory = [_memory(scratch, threads, values, work) for scratch in kernel.scratch]
+            memory = [_memory(scratch, per_block, values, work) for scratch in kernel.scratch]
             dynamic = np.zeros(shared_bytes // 8 + 1, np.int64)
             extra: list[int] = []
             for scratch, array in zip(kernel.scratch, memory, strict=True):
-                extra.append(_address(dynamic if scratch.role == "dynamic" else array))
+                extra.append(address(dynamic if scratch.role == "dynamic" else array))
                 extra += [array.size] * (scratch.role == "tally")
             function(start, stop, *arguments, *extra)
             if kernel.faults and memory[-1][0]:
                 raise self._fault(memory[-1].tolist())
 
-        return units, cost, run
+        body = with_scratch if kernel.scratch else plain
+        if not kernel.open_ended:
+            threads.run(units, body, grain)
+            return
+        # Few threads may still be long at work, which only running them tells.
+        launch = (grid, block, *[value.shape if type(value) is np.ndarray else value for value in values])
+        last, measured = self._measured
+        seconds = threads.run(
+            units, body, measured if launch == last else min(grain, -(-units // _FIRST_PARTS))
+        )
+        self._measured = launch, max(1, int(units * threads.SHORTEST_PART / max(seconds, 1e-6)))
 
     def _fault(self, report: list[int]) -> KernelError:
         fault = self._kernel.faults[report[0] - 1]
@@ -86,10 +91,10 @@ class NativeKernel:
         return error_at(fault.place, message, OutOfBounds if "{}" in fault.message else KernelError)
 
 
-def _memory(scratch: Scratch, threads: int, values: Sequence[Any], work: int) -> NDArray[Any]:
+def _memory(scratch: Scratch, per_block: int, values: Sequence[Any], work: int) -> NDArray[Any]:
     size = scratch.size
     if scratch.role == "per_thread":
-        size *= threads
+        size *= per_block
     elif scratch.role == "tally":
         target = values[size]
         alone = (
