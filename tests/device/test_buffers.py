@@ -83,6 +83,15 @@ def test_memory_is_reused_and_accounted_for(cpu):
     assert 0 < info.free_bytes <= info.total_bytes
 
 
+def test_memory_from_a_reference_cycle_can_be_used_again(gpu):
+    cycle = [gpu.empty(9)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert gpu.get_memory_info().used_bytes == 0
+    assert gpu.reduce_sum(gpu.create_buffer_from_slice(np.ones(9, np.float32)))[0] == 9
+
+
 def test_the_memory_limit_holds_and_leaves_the_gpu_usable():
     with open_gpu("cpu", max_memory_bytes=1000, enable_profiling=True) as gpu:
         held = gpu.create_buffer(960)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ import pytest
 import warpwise as ww
 from tests.device.backends import open_gpu
 from tests.support import run_cli, run_python
-from warpwise.device.inventory import discovery
+from warpwise.device import expressions
 from warpwise.telemetry import spans
 
+ADDITION = expressions.addition(np.dtype("float32"))
 NO_CUDA = {"CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -147,6 +149,40 @@ def test_statistics_and_metrics_add_up(gpu):
     assert not gpu.is_profiling_enabled()
 
 
+def test_the_interface_by_its_names():
+    config = ww.GpuConfig(enable_profiling=True, load_balance_strategy=ww.LoadBalanceStrategy.ROUND_ROBIN)
+    gpu = ww.Gpu.init(config)
+    gpu.select_device(ww.DeviceSelector.best())
+    a = gpu.create_buffer_from_slice([1, 2, 3, 4], dtype="float32")
+    result = gpu.vector_add(a, a, a)
+    assert isinstance(result, ww.ExecutionResult) and a.read().tolist() == [2, 4, 6, 8]
+    assert result.throughput_gbps() == 48 / result.execution_time_ns
+    assert result.elements_per_second() == 4e9 / result.execution_time_ns
+    metrics, summary = gpu.get_kernel_metrics("vector_add"), gpu.get_metrics_summary()
+    assert metrics.avg_time_ns == metrics.total_time_ns == result.execution_time_ns
+    assert metrics.percentiles.p999 == pytest.approx(result.execution_time_ns, rel=0.02)
+    assert (summary.current_memory_usage, summary.total_d2h_transfers, summary.total_errors) == (16, 1, 0)
+    assert min(summary.uptime_seconds, summary.avg_h2d_bandwidth_gbps, summary.avg_d2h_bandwidth_gbps) > 0
+    assert isinstance(gpu.compile_kernel(ww.PortableKernelSource("k", "def k(): pass")), ww.CompiledKernel)
+    assert isinstance(gpu.get_dispatcher(), ww.KernelDispatcher)
+    assert isinstance(gpu.get_metrics_collector(), ww.MetricsCollector)
+    assert (gpu.is_multi_gpu_enabled(), gpu.get_device_group(), gpu.get_multi_gpu_stats()) == (
+        False,
+        None,
+        None,
+    )
+    assert gpu.distribute_work(5) == [ww.WorkDistribution(result.device_id, 0, 5)]
+    gpu.enable_multi_gpu()
+    assert gpu.is_multi_gpu_enabled() and isinstance(gpu.get_device_group(), ww.DeviceGroup)
+    assert "round_robin" in repr(gpu.get_device_group())
+    gpu.deinit()
+
+
+def test_a_device_that_adds_wrongly_is_unhealthy(cpu, monkeypatch):
+    monkeypatch.setattr(expressions, "addition", lambda dtype: replace(ADDITION, on_arrays=np.subtract))
+    assert cpu.check_health() == "unhealthy"
+
+
 def test_the_dispatcher_counts_first_and_later_uses(cpu):
     a = cpu.create_buffer(8)
     for _ in range(4):
@@ -191,6 +227,14 @@ def test_the_devices_command_lists_and_explains():
     assert listing["unavailable"]["cuda"] in table
 
 
-@pytest.mark.parametrize(("major", "extra"), [(12, "[cuda12]"), (13, "[cuda]")])
-def test_the_notice_names_the_extra_that_fits_the_driver(major, extra):
-    assert extra in discovery.word_missing_cuda("NVIDIA H100", major)
+def test_starting_a_device_is_marked_in_a_recording():
+    program = """
+import contextlib, types, warpwise as ww
+from warpwise.telemetry import spans
+spans.sink = types.SimpleNamespace(region=lambda name: contextlib.nullcontext(print(name)))
+ww.Gpu()
+print("again")
+ww.Gpu()
+"""
+    *first, last = run_python("-c", program).stdout.splitlines()
+    assert (set(first), last) == ({"warpwise: start devices"}, "again")

@@ -1,10 +1,7 @@
 """The disk cache of compiled code, keyed by a hash of the generated source."""
 
-import atexit
-import functools
 import hashlib
 import os
-import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -48,44 +45,13 @@ def preparing() -> Iterator[None]:
         _compilations.marked = False
 
 
-def folder(kind: str) -> Path:
-    """A writable folder of the cache. Where the user's cannot be written, one that lasts for this process."""
-    with suppress(OSError, RuntimeError):  # RuntimeError: no home folder
-        named = os.environ.get("WARPWISE_CACHE_DIR")
-        root = named or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "warpwise")
-        path = Path(root, kind).absolute()
-        path.mkdir(parents=True, exist_ok=True)
-        if os.access(path, os.W_OK):
-            return path
-    path = _stand_in() / kind
-    path.mkdir(exist_ok=True)
-    return path
-
-
-@functools.cache
-def _stand_in() -> Path:
-    path = tempfile.mkdtemp(prefix="warpwise-cache-")
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
-    return Path(path)
-
-
-def key(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
-
-
 def binary(kind: str, parts: tuple[str, ...], build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, from disk if it has run for these `parts` before. A damaged entry is rebuilt."""
-    path = folder(kind) / f"{key(*parts)}.bin"
+    """What `build` returns, from disk if it has run for these `parts` before.
+
+    A damaged entry is rebuilt. A cache that is full or read-only costs only the next process's time.
+    """
+    name = hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]
+    path = Path(_root(), kind, f"{name}.bin")
     with suppress(OSError):
         stored = path.read_bytes()
         digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
@@ -94,6 +60,22 @@ def binary(kind: str, parts: tuple[str, ...], build: Callable[[], bytes]) -> byt
     with preparing():
         content = build()
     note_compilation()
-    with suppress(OSError):  # a full disk costs only the next process's time
-        write_atomically(path, hashlib.sha256(content).digest() + content)
+    with suppress(OSError):
+        _write_atomically(path, hashlib.sha256(content).digest() + content)
     return content
+
+
+def _root() -> str:
+    shared = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.expanduser(os.environ.get("WARPWISE_CACHE_DIR") or os.path.join(shared, "warpwise"))
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".part")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from warpwise.device.accounting.stats import ExecutionResult, MemoryInfo
 from warpwise.device.backends.protocol import ELEMENT_TYPES, DeviceArray, Dim3, Driver, Finished, Work
 from warpwise.device.config import Access, StreamOptions
 from warpwise.device.dispatcher import KernelDispatcher, Program
+from warpwise.device.inventory.discovery import forked_error
 from warpwise.device.inventory.selection import describe
 from warpwise.device.memory import interop
 from warpwise.device.memory.buffer import Buffer
@@ -48,6 +49,12 @@ class DeviceContext:
         self._queues: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._closed = False
 
+    def check_open(self) -> None:
+        if self._closed:
+            raise GPUError("this Gpu is closed: make a new one")
+        if self.driver.inherited:
+            raise forked_error(self.device)
+
     def operand(self, value: Any, label: str) -> Operand:
         """A buffer or another library's array, checked for this device. Nothing moves yet."""
         if isinstance(value, Buffer):
@@ -76,11 +83,14 @@ class DeviceContext:
 
     def program(self, key: Hashable, build: Callable[[], Program]) -> Program:
         """What `build` returned for this key before, or else now."""
+        if self.driver.inherited:
+            raise forked_error(self.device)
         return self._dispatcher._program((self.device.id, key), build)
 
     def allocate(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], access: Access = Access.read_write
     ) -> Storage:
+        self.check_open()
         try:
             storage = Storage(self.pool, shape, dtype, access)
         except GPUError:
@@ -91,6 +101,7 @@ class DeviceContext:
         return storage
 
     def create_stream(self, options: StreamOptions) -> Stream:
+        self.check_open()
         queue = self.driver.create_queue(int(options.priority), options.non_blocking)
         number = next(_stream_numbers)
         self._queues[number] = queue
@@ -98,8 +109,8 @@ class DeviceContext:
 
     def stream(self, stream: Stream | None) -> Stream:
         """The stream that was given, checked, or the default one."""
-        if self._closed:
-            raise GPUError("this Gpu is closed: make a new one")
+        if self._closed or self.driver.inherited:
+            self.check_open()
         if stream is None:
             return self._default_stream
         if not isinstance(stream, Stream):
@@ -127,7 +138,7 @@ class DeviceContext:
         try:
             if (arrays := self._own_arrays(name, operands, uses, stream._queue)) is not None:
                 work, nbytes = self._launch(name, launch, arrays, stream, None, grid, block)
-                for storage, use in zip(operands, uses, strict=True):
+                for storage, use in zip(operands, uses):  # noqa: B905 - `strict` is slow
                     storage.note(stream._queue, work, use & WRITES)  # type: ignore[union-attr]
             else:
                 staging = Staging(self, stream, operands, uses)
@@ -230,7 +241,7 @@ class DeviceContext:
     ) -> list[DeviceArray] | None:
         """Enforces access. Returns the arrays, ready for `queue`, unless another library knows one."""
         arrays = []
-        for operand, use in zip(operands, uses, strict=True):
+        for operand, use in zip(operands, uses):  # noqa: B905
             if use & operand.forbidden:
                 raise _forbidden(name, operands, uses)
             if type(operand) is Storage and not operand.block.shared:

@@ -34,17 +34,15 @@ class KernelDispatcher:
     def __init__(self) -> None:
         self._programs: dict[Hashable, Any] = {}
         self._building = threading.RLock()
-        self._counting = threading.Lock()
+        # No lock, which every launch would pay for twice: the interpreter never switches within a `+=`.
         self._compiled = self._executed = self._hits = self._misses = 0
 
     def stats(self) -> DispatcherStats:
-        with self._counting:
-            return DispatcherStats(self._compiled, self._executed, self._hits, self._misses)
+        return DispatcherStats(self._compiled, self._executed, self._hits, self._misses)
 
     def reset(self) -> None:
         """Sets the counts to zero."""
-        with self._counting:
-            self._compiled = self._executed = self._hits = self._misses = 0
+        self._compiled = self._executed = self._hits = self._misses = 0
 
     def clear(self) -> None:
         """Forgets the kernels held in memory. The disk cache stays."""
@@ -58,8 +56,7 @@ class KernelDispatcher:
                 if key not in self._programs:
                     return self._build(key, build)
                 program = self._programs[key]
-        with self._counting:
-            self._hits += 1
+        self._hits += 1
         return program
 
     def _build(self, key: Hashable, build: Callable[[], Program]) -> Program:
@@ -68,13 +65,12 @@ class KernelDispatcher:
             program = self._programs[key] = build()
         if len(self._programs) > _MOST_PROGRAMS:
             del self._programs[next(iter(self._programs))]
-        with self._counting:
-            self._misses += 1
-            self._compiled += cache.compilations() > before
+        compiled = cache.compilations() > before
+        self._misses += 1
+        self._compiled += compiled
         return program
 
     def _ran(self, compiled: bool) -> None:
         """Counts a launch. An operation may compile a variant for its size as it is launched."""
-        with self._counting:
-            self._executed += 1
-            self._compiled += compiled
+        self._executed += 1
+        self._compiled += compiled

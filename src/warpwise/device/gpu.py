@@ -68,9 +68,11 @@ class Gpu:
             if self._closed:
                 return
             try:
-                self.synchronize()
+                if not any(context.driver.inherited for context in self._contexts.values()):
+                    self.synchronize()
             finally:
                 self._closed = True
+                self._dispatcher.clear()
                 for context in self._contexts.values():
                     context.close()
 
@@ -197,7 +199,8 @@ class Gpu:
 
     def synchronize(self) -> None:
         """Waits for all work of this `Gpu`, on every stream and device."""
-        self._context()
+        for context in self._contexts.values():
+            context.check_open()
         self._ledger.settle()
         for context in self._contexts.values():
             context.synchronize()

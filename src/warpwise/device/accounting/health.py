@@ -13,6 +13,7 @@ _NEARLY_FULL = 0.1  # of the memory is free
 
 def check(context: DeviceContext) -> HealthStatus:
     try:
+        context.check_open()
         if not _adds_correctly(context.driver):
             return HealthStatus.unhealthy
         memory = context.memory_info()

@@ -1,7 +1,7 @@
 """A `Gpu`'s running totals. Device times are read late and in batches, so that no launch waits for them."""
 
 import threading
-from collections import Counter, deque
+from collections import defaultdict, deque
 
 from warpwise.device.accounting.metrics import MetricsCollector
 from warpwise.device.accounting.stats import GpuStats
@@ -18,7 +18,7 @@ class Ledger:
         self.collector: MetricsCollector | None = None  # set while profiling is enabled
         self._pending: deque[tuple[str, str, int, Work, MetricsCollector | None, object]] = deque()
         self._lock = threading.Lock()
-        self._totals: Counter[str] = Counter()
+        self._totals: defaultdict[str, int] = defaultdict(int)
         self._entries_until_batch = _BATCH
 
     def enter(self, name: str, kind: str, nbytes: int, work: Work, in_use: object = None) -> None:
@@ -31,7 +31,8 @@ class Ledger:
 
     def enter_buffer(self, nbytes: int) -> None:
         with self._lock:
-            self._totals.update(buffers=1, bytes=nbytes)
+            self._totals["buffers"] += 1
+            self._totals["bytes"] += nbytes
 
     def enter_error(self) -> None:
         if collector := self.collector:

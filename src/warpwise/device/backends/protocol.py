@@ -169,6 +169,7 @@ class Driver(ABC):
     limits: Limits
     default_queue: Queue
     sharing: Sharing | None = None
+    inherited = False  # by a forked process, in which any call on it might hang
 
     def __init__(self, device: Device) -> None:
         self.device = device

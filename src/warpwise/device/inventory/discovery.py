@@ -1,23 +1,29 @@
 """Finds the devices of this machine. A back end is imported only when its devices are needed."""
 
+import glob
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from warpwise.device.config import Backend
-from warpwise.device.inventory.selection import Device, is_gpu, rank
-from warpwise.errors import WarpwiseError, install_hint
+from warpwise.device.inventory.selection import Device, describe, is_gpu, rank
+from warpwise.errors import GPUError, WarpwiseError
+from warpwise.telemetry import spans
 
 if TYPE_CHECKING:
     from warpwise.device.backends.protocol import Driver, Found
 
 # Ids are given in this order, so that a CUDA device has its ordinal, and no id depends on a later back end.
 _ID_ORDER = (Backend.cuda, Backend.cpu, Backend.opencl, Backend.webgpu)
+# The files through which Linux reaches a GPU: of any maker, also under WSL and on boards.
+_GPU_FILES = ("dri", "nv[ghi]*", "kfd", "dxg", "mali*", "kgsl*", "galcore")
+_STARTING = "warpwise: start devices"
 
 _lock = threading.RLock()
+_inherited: set[Backend] = set()  # started before a fork, which their threads do not survive
 _found: dict[Backend, dict[Device, "Found"]] = {}
 _reasons: dict[Backend, str] = {}
 _drivers: dict[Device, "Driver"] = {}
@@ -27,7 +33,8 @@ def devices_of(backend: Backend) -> list[Device]:
     with _lock:
         for each in _ID_ORDER[: _ID_ORDER.index(backend) + 1]:
             if each not in _found:
-                _found[each] = _discover(each, first_id=sum(map(len, _found.values())))
+                with spans.span(_STARTING):
+                    _found[each] = _discover(each, first_id=sum(map(len, _found.values())))
         return list(_found[backend])
 
 
@@ -51,15 +58,27 @@ def distinct_devices() -> list[Device]:
 def best_device() -> Device:
     if on_cuda := devices_of(Backend.cuda):
         return min(on_cuda, key=rank)
+    if sys.platform == "linux" and not any(glob.glob(f"/dev/{name}") for name in _GPU_FILES):
+        return devices_of(Backend.cpu)[0]  # starting OpenCL and WebGPU would find only software
     return every_device()[0]
 
 
 def driver_of(device: Device) -> "Driver":
     """The process's one driver of a device, opened on first use."""
+    if device.backend in _inherited:
+        raise forked_error(device)
     with _lock:
         if device not in _drivers:
-            _drivers[device] = _found[device.backend][device].open(device)
+            with spans.span(_STARTING):
+                _drivers[device] = _found[device.backend][device].open(device)
         return _drivers[device]
+
+
+def forked_error(device: Device) -> GPUError:
+    return GPUError(
+        f"{describe(device)} was started before this process was forked, and cannot be used in it: "
+        "start processes with multiprocessing.get_context('spawn'), or use the cpu back end"
+    )
 
 
 def known_cuda_address() -> str | None:
@@ -72,17 +91,9 @@ def known_cuda_address() -> str | None:
 
 def missing_cuda_notice() -> str | None:
     """What to tell a user who has an NVIDIA GPU and not the extra that drives it."""
-    if find_spec("cupy") is not None:
-        return None
     from warpwise.device.inventory import nvidia
 
-    gpu = nvidia.first_gpu()
-    return None if gpu is None else word_missing_cuda(*gpu)
-
-
-def word_missing_cuda(name: str, driver_cuda_major: int) -> str:
-    extra = "cuda" if driver_cuda_major >= 13 else "cuda12"
-    return f"{name} is not used through CUDA, because the `{extra}` extra is missing: {install_hint(extra)}"
+    return nvidia.notice()
 
 
 def _discover(backend: Backend, first_id: int) -> dict[Device, "Found"]:
@@ -121,6 +132,9 @@ def _repeats(gpus: list[Device]) -> Iterator[Device]:
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
+    _inherited.update(set(_found) - {Backend.cpu})
+    for device, driver in _drivers.items():
+        driver.inherited = device.backend in _inherited
 
 
 if hasattr(os, "register_at_fork"):

@@ -45,6 +45,8 @@ class Pool:
         self._most_idle = int(self.capacity * _IDLE_SHARE) or driver.limits.buffer_bytes
         self._lock = threading.Lock()
         self._idle: dict[int, list[Block]] = {}
+        # Else the collector could finalise a block's memory along with a cycle that holds its `Storage`.
+        self._lent: set[Block] = set()
         self._idle_bytes = self._used = self._peak = 0
         # Finalizers can run while this thread holds the lock, so what they give back is queued.
         self._given_back: deque[int | Block] = deque()
@@ -59,6 +61,7 @@ class Pool:
                 self._idle_bytes -= size
             else:
                 block = self._allocate(size, nbytes)
+            self._lent.add(block)
             self._used += nbytes
             self._peak = max(self._peak, self._used)
             return block
@@ -113,7 +116,9 @@ class Pool:
             what = self._given_back.popleft()
             if isinstance(what, int):
                 self._used -= what
-            elif not what.shared and what.nbytes <= self._most_idle:
+                continue
+            self._lent.discard(what)
+            if not what.shared and what.nbytes <= self._most_idle:
                 if self._idle_bytes + what.nbytes > self._most_idle:
                     self._release_idle()
                 self._idle.setdefault(what.nbytes, []).append(what)
