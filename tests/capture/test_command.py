@@ -71,6 +71,7 @@ def test_a_failing_script_keeps_its_status_its_traceback_and_its_run(tmp_path, s
     assert ours.returncode == plain.returncode != 0
     assert ours.stderr == plain.stderr + "warpwise: saved run (usage: process CPU use)\n"
     assert (tmp_path / "run/report.html").stat().st_size > 0
+    assert "holds no events" not in ours.stdout
 
 
 def waiting_script(folder):
@@ -178,6 +179,7 @@ def test_a_window_of_seconds_records_its_part_alone(tmp_path):
     ("arguments", "complaint"),
     [
         (["absent.py"], "there is no script absent.py"),
+        (["python", "job.py"], "leave out `python`"),
         (["-m", "absent.module"], "there is no module absent.module"),
         (["-o", "earlier", "job.py"], "never overwritten"),
         (["-o", "job.py/run", "job.py"], "a file is in the way"),

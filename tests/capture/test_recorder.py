@@ -125,6 +125,16 @@ def test_slow_python_shows_with_its_time_on_every_thread(record):
     assert not trace.frames("<listcomp>")
 
 
+def test_a_sleep_is_told_from_slow_python(record):
+    def nap():
+        caller = sys._getframe()
+        while caller.f_trace is None or caller.f_trace.latest is None:
+            time.sleep(0.001)
+
+    trace = record(nap)
+    assert "nap" in {trace.stack(frame)[-1] for frame in trace.frames("<built-in function sleep>")}
+
+
 def test_one_long_call_that_holds_the_gil_goes_to_its_function(record):
     def add_up():
         start = time.perf_counter()

@@ -56,6 +56,11 @@ def test_waits_and_imports_are_not_a_functions_work(call):
     assert slow(run_of((call, 0, 9.5), libraries=["plotter.py"])) == []
 
 
+def test_a_wait_for_a_process_pool_is_a_note():
+    report = report_of(run_of(("multiprocessing/pool.py(362): map", 0, 9.5)))
+    assert (report["findings"], "waited 9.50 s for a process pool" in report["notes"][0]) == ([], True)
+
+
 def test_short_runs_other_threads_and_foreign_traces_have_none():
     background, foreign = run_of(("threading.py(1087): join", 0, 9.5)), TraceBuilder()
     background.frame("job.py(9): heartbeat", 0, 10 * SECOND, tid=2)

@@ -1,5 +1,7 @@
 """What a reader should know about how far a recording can be trusted, and what it leaves out."""
 
+import re
+
 import numpy as np
 
 from warpwise.analysis.findings.finding import Finding
@@ -12,6 +14,7 @@ from warpwise.readers.trace.matching import lookup
 from warpwise.readers.trace.model import Kind
 
 NOTICEABLE_SHARE = 0.05
+_PROCESS_POOLS = r"^(multiprocessing/pool|concurrent/futures/process)\.py"
 _COMPILED = r"^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)"
 
 
@@ -39,14 +42,24 @@ def hidden_modules(scene: Scene) -> list[str]:
     ]
 
 
+def _noticeable_time(scene: Scene, pattern: str, kind: Kind) -> str | None:
+    spans = scene.analysis.spans
+    rows = scene.analysis.spans_where(lambda name: bool(re.search(pattern, name)), kind)
+    length = union(spans.start[rows], spans.end[rows]).length
+    return duration(length / 1e3) if length >= NOTICEABLE_SHARE * scene.total_ns else None
+
+
 def notes(scene: Scene, findings: list[Finding]) -> list[str]:
     trace = scene.analysis.trace
     recorded = trace.own.get("notes")
     made = [note for note in recorded if isinstance(note, str)] if isinstance(recorded, list) else []
-    compiles = scene.analysis.spans_where(lambda name: name == COMPILE_SPAN, Kind.ANNOTATION)
-    compiling = union(trace.spans.start[compiles], trace.spans.end[compiles]).length
-    if compiling >= NOTICEABLE_SHARE * scene.total_ns:
-        made.append(f"First calls spent {duration(compiling / 1e3)} compiling or loading kernels.")
+    if compiling := _noticeable_time(scene, f"^{COMPILE_SPAN}$", Kind.ANNOTATION):
+        made.append(f"First calls spent {compiling} compiling or loading kernels.")
+    if trace.own and (waiting := _noticeable_time(scene, _PROCESS_POOLS, Kind.FRAME)):
+        made.append(
+            f"The program waited {waiting} for a process pool, in whose workers there are no stacks. "
+            "Those of ww.par_iter and ww.spawn have them."
+        )
     if any(finding.upper_bound for finding in findings):
         made.append("Profiling slows the host, so the costs of idle time are upper bounds.")
     if not trace.own and not trace.has_frames:

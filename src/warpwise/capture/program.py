@@ -33,7 +33,8 @@ class Program(NamedTuple):
         """Refuses a program that is not there, without running any of it."""
         if not self.is_module:
             if not os.path.exists(self.target):
-                raise MissingFileError(f"there is no script {self.target}; for a module, use -m")
+                hint = "leave out `python`" if self.target.startswith("python") else "for a module, use -m"
+                raise MissingFileError(f"there is no script {self.target}; {hint}")
             if not os.access(self.target, os.R_OK):
                 raise MissingFileError(f"{self.target} cannot be read: check its permissions")
         elif not (package := self.target.partition(".")[0]) or not (

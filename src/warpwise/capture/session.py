@@ -1,5 +1,6 @@
 """One recording from start to finish: the recorder, the usage samplers and PyTorch, into a run folder."""
 
+import os
 import sys
 import threading
 import time
@@ -115,6 +116,10 @@ class Session:
             )
         recorded, end_ns = self._recorder.stop(), time.time_ns()
         self._samplers.stop(self._start_ns, end_ns)
+        if not recorded.events:  # the program ended before the sampler's first look
+            thread = os.getpid(), threading.get_native_id()
+            name = " ".join(self._command)
+            recorded.events.append(events.Event(events.ANNOTATION, name, *thread, self._start_ns, end_ns))
         if self._bridge is None:
             return recorded, None, end_ns
         task_threads = {event.tid for event in recorded.events if event.category == events.TASK}

@@ -27,8 +27,8 @@ _PLUMBING = (
     f"{_STANDARD_LIBRARY}contextlib.py",
     os.path.join(CAPTURE, "pytorch", "patches.py"),
 )
-# From Python 3.12 these have no frame. Before it, they count towards their function just the same.
-COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
+# To their author these are lines of a function, and not functions.
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _CELL_FILE = re.compile(r"\bipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
 
 _adopted: set[str] = set()

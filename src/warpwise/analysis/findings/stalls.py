@@ -33,7 +33,7 @@ _CAUSES = [
             "synchronize at each step, so that this overlaps the work of the step before.",
         ),
         (r"(?m)(^|/)(numpy|scipy|pandas)/", f"Give this call less to do (smaller arrays, float32), {_CALLS}"),
-        (r"\bsleep>?$", "Remove the sleep, or launch the next work before it."),
+        (r"\bsleep>?$", "Remove the sleep, or start the next work before it."),
         (
             r"Optimizer\.step#",
             "The optimizer's Python code is slow, since it visits every parameter. Pass fused=True if the "

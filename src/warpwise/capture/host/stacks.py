@@ -5,12 +5,15 @@ That tells one call of a function from the next without keeping the frame and it
 a walk stop at the first frame that it knows.
 """
 
+import dis
 from enum import Enum
-from types import FrameType
+from functools import cache
+from types import CodeType, FrameType
 
 from warpwise.capture.sources import CAPTURE, COMPREHENSIONS, Owner, frame_name, owner_of
 
 MAX_DEPTH = 200
+SLEEP = "<built-in function sleep>"  # as PyTorch names it
 RESUMABLE = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 
 
@@ -64,9 +67,25 @@ def observe(frame: FrameType | None) -> Call | None:
 
 
 def observe_sample(frame: FrameType | None) -> Call | None:
-    """As `observe`, but time in Warpwise goes to the call that entered it, and not to the user's function."""
+    """As `observe`, but time in Warpwise or in a sleep goes to that call, and not to the user's function."""
     call = _innermost(frame)
+    if call.name and frame and "sleep" in frame.f_code.co_names and _sleeps_at(frame.f_code, frame.f_lineno):
+        if call.latest is None or call.latest.name != SLEEP:
+            call.latest = Call(SLEEP, call, Zone.USER)
+        return call.latest
     return call.entry or call.shown
+
+
+@cache
+def _sleeps_at(code: CodeType, line: int) -> bool:
+    """A built-in has no frame, and this one would pass for slow Python."""
+    return any(
+        step.argval == "sleep"
+        and step.opcode in dis.hasname
+        and step.positions
+        and step.positions.lineno == line
+        for step in dis.get_instructions(code)
+    )
 
 
 def _innermost(frame: FrameType | None) -> Call:

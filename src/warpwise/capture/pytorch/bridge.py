@@ -54,6 +54,7 @@ class Bridge:
         self._scripts: ScriptsWindow | None = None
         self._watcher: threading.Thread | None = None
         self._cut: list[Window] = []
+        self._failures: dict[object, str] = {}
         self._count = self._step_start_ns = 0
         self._timing: tuple[int, int] | None = None  # the step count and the time at which timing began
         self._idle = False  # whether the bridge has stood down for good
@@ -139,7 +140,10 @@ class Bridge:
         window = self._open
         if window is not None and window.thread is threading.current_thread():
             self._open = None
-            window.stop()
+            try:
+                window.stop()
+            except RuntimeError as error:  # PyTorch 2.4 does after torch.compile; later steps are still good
+                self._failures[window] = f"PyTorch's profiler failed to stop: {error}"
             if self._watcher is not None:
                 self._watcher.join()
 
@@ -172,7 +176,8 @@ class Bridge:
         self._cut.append(window)
         with span(STOPPING):
             self._stop()
-            if not self._count and len(self._cut) == 1 and not window.called_modules():
+            is_first = not self._count and len(self._cut) == 1
+            if is_first and (window in self._failures or not window.called_modules()):
                 self._wait_for_a_module()
 
     def _give_way_to_the_script(self) -> None:
@@ -269,6 +274,8 @@ class Bridge:
     def _export(self, task_threads: Collection[int]) -> TorchTrace | None:
         window = self._choose()
         if window is None or window.end_ns is None:
+            self.steps = []
+            self.notes += [self._failures[window]] if window in self._failures else []
             return None
         trace = TorchTrace(
             window.start_ns,

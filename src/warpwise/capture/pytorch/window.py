@@ -51,9 +51,10 @@ class Window:
 
     def stop(self) -> None:
         self._patches.close()
-        self.end_ns = time.time_ns()
+        end_ns = time.time_ns()
         with warnings.catch_warnings(action="ignore"):
             self._profiler.stop_trace()
+        self.end_ns = end_ns  # a profiler that failed to stop has nothing to export
         self._links.note_living(self._torch)
 
     def mute(self) -> None:
