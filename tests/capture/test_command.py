@@ -116,6 +116,18 @@ def test_a_signal_ends_the_script_and_leaves_its_run(tmp_path, number):
         assert (tmp_path / "log.txt").read_text() == "never flushed"
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_the_run_is_saved_waits_for_it(tmp_path, number):
+    source = f"""
+        import gzip, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        write = gzip.GzipFile.write
+        gzip.GzipFile.write = lambda *arguments: (signal.raise_signal({number}), write(*arguments))
+    """
+    assert profile_script(tmp_path, source).returncode == (0 if number == signal.SIGINT else -number)
+    assert Trace(tmp_path / "run").spans
+
+
 def test_a_killed_script_leaves_no_sampler_and_no_half_written_file(tmp_path):
     process, samplers = waiting_script(tmp_path)
     process.kill()

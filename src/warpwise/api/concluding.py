@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -37,11 +36,14 @@ def conclude(path: str, rerun: str) -> None:
         if fields := json.loads(rerun):
             _add_counters(Path(path), Program(*fields))
         report_run(Path(path))
-        sys.stdout.flush()
+        print(end="", flush=True)
     except WarpwiseError as error:
         say(str(error))
     except (KeyboardInterrupt, BrokenPipeError):
         os._exit(1)  # the reader has left, and a flush at exit would only complain
+    except OSError as error:
+        say(f"the report could not be printed ({error.strerror}): run `warpwise report` on the saved run")
+        os._exit(1)
 
 
 def _add_counters(folder: Path, program: Program) -> None:

@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 from types import TracebackType
 
+from warpwise.capture.main_thread import uninterrupted
 from warpwise.capture.plan import Plan
 from warpwise.capture.run_folder import Rank, RunFolder
 from warpwise.capture.session import Session
@@ -46,7 +47,8 @@ class profile:
         if os.getpid() != self._pid:  # a forked child leaves the block too
             return
         try:
-            self._session.finish()
+            with uninterrupted():
+                self._session.finish()
             self._write_report()
         except WarpwiseError as failure:
             # The block's work is done, and a full disk is no reason to lose what comes after it.

@@ -14,13 +14,12 @@ from typing import NoReturn
 
 from warpwise.capture.child import command_for
 from warpwise.capture.host.stacks import Zone, hide_stack
+from warpwise.capture.main_thread import ENDING_SIGNALS, uninterrupted
 from warpwise.capture.plan import Plan
 from warpwise.capture.program import Program
 from warpwise.capture.run_folder import Rank, RunFolder
 from warpwise.capture.session import Session
 from warpwise.errors import WarpwiseError
-
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def launch(program: Program, plan: Plan, folder: RunFolder, then: list[str]) -> NoReturn:
@@ -67,14 +66,13 @@ class _Supervisor:
         self._pid, self._directory, self._environment = os.getpid(), os.getcwd(), dict(os.environ)
         self._saved: bool | None = None  # None until saving begins
         self._concluding = False
-        self._pending_signal: int | None = None
         self._saving = threading.Lock()
         self._exit_now = os._exit
         self._session = Session(folder, plan, program.command, self._window_closed)
         # Registered first, so it runs last: after the program's threads and its own exit functions.
         atexit.register(self._conclude)
         os._exit = self._exit
-        for number in _ENDING_SIGNALS:
+        for number in ENDING_SIGNALS:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, self._on_signal)
         if hasattr(os, "register_at_fork"):
@@ -88,7 +86,7 @@ class _Supervisor:
             say(f"the recording is in {_shown(self._folder.path)}; the report follows when the program ends")
 
     def _save(self) -> None:
-        with self._saving:
+        with uninterrupted(), self._saving:
             if self._saved is None:
                 self._saved = False
                 try:
@@ -96,8 +94,6 @@ class _Supervisor:
                     self._saved = True
                 except WarpwiseError as error:
                     say(str(error))
-        if self._pending_signal is not None and not self._concluding:
-            self._on_signal(self._pending_signal, None)
 
     def _conclude(self) -> None:
         if os.getpid() != self._pid or self._concluding:
@@ -109,7 +105,7 @@ class _Supervisor:
             if self._saved and self._folder.claim_report():
                 self._report()
         except KeyboardInterrupt:
-            say("interrupted before the " + ("report was written" if self._saved else "run was saved"))
+            say("interrupted before the report was written")
         if self._saved:
             usage = f" (usage: {self._session.sampler})" if self._session.sampler else ""
             say(f"saved {_shown(self._folder.trace if self._folder.rank else self._folder.path)}{usage}")
@@ -133,9 +129,6 @@ class _Supervisor:
             self._exit_now(status)
 
     def _on_signal(self, number: int, _: object) -> None:
-        if self._saving.locked():
-            self._pending_signal = number
-            return
         self._restore_signals()
         try:
             self._conclude()
@@ -143,7 +136,7 @@ class _Supervisor:
             os.kill(os.getpid(), number)
 
     def _restore_signals(self) -> None:
-        for number in _ENDING_SIGNALS:
+        for number in ENDING_SIGNALS:
             if signal.getsignal(number) == self._on_signal:
                 signal.signal(number, signal.SIG_DFL)
 

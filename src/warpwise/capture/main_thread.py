@@ -1,14 +1,34 @@
-"""Lets another thread have a function called on the main thread, between two bytecodes."""
+"""Signals, which Python handles on the main thread between two bytecodes: to get there, and to hold off."""
 
 import _thread
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 # Ignored by default, so that one which arrives after the recording does nothing.
 _SIGNAL = getattr(signal, "SIGURG", None) or signal.SIGABRT
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and the like take effect after the block, which would lose the recording if it were cut."""
+    arrived: list[int] = []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, *ENDING_SIGNALS):
+            if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                handlers[number] = signal.signal(number, lambda number, _: arrived.append(number))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in dict.fromkeys(arrived):
+            signal.raise_signal(number)
 
 
 class MainThreadCalls:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from warpwise.capture.events import ANNOTATION, OPERATOR, Event
-from warpwise.capture.main_thread import MainThreadCalls
+from warpwise.capture.main_thread import MainThreadCalls, uninterrupted
 from warpwise.capture.plan import Plan
 from warpwise.capture.pytorch.export import STEP_PREFIX, TorchTrace
 from warpwise.capture.pytorch.patches import Patches
@@ -139,11 +139,12 @@ class Bridge:
         """Does nothing on a thread other than the one that started the profiler."""
         window = self._open
         if window is not None and window.thread is threading.current_thread():
-            self._open = None
-            try:
-                window.stop()
-            except RuntimeError as error:  # PyTorch 2.4 does after torch.compile; later steps are still good
-                self._failures[window] = f"PyTorch's profiler failed to stop: {error}"
+            with uninterrupted():
+                self._open = None
+                try:
+                    window.stop()
+                except RuntimeError as error:  # as in PyTorch 2.4 after torch.compile; a later one works
+                    self._failures[window] = f"PyTorch's profiler failed to stop: {error}"
             if self._watcher is not None:
                 self._watcher.join()
 
