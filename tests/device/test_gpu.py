@@ -106,6 +106,7 @@ def test_misuse_raises_before_anything_is_written(cpu, misuse, kind, message):
         lambda: ww.MatrixDims(1, 2, 3.5),
         lambda: ww.MultiGpuConfig(weights=[float("nan")]),
         lambda: ww.Gpu("cuda"),
+        lambda: ww.Gpu().select_device("cpu"),
     ],
 )
 def test_bad_options_are_config_errors(make):

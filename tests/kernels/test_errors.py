@@ -27,6 +27,10 @@ from warpwise import lang as cuda
         ("with a: pass", "with", "`with` is not supported"),
         ("s = cuda.shared.array(a.size, np.float32)", "cuda", "known at compile time"),
         ("cuda.shfl_sync(0, 1, 2)", "cuda", "cuda.shfl_sync is not part of the kernel language: not every"),
+        ("cuda.syncthreads", "cuda", "write cuda.syncthreads()"),
+        ("a[cuda.threadIdx] = 1", "a[", "not `cuda.threadIdx`: choose its .x"),
+        ("t = np.zeros(3)", "np", "cuda.local.array"),
+        ("cuda.atomic.add(a[0], 1)", "cuda", "`cuda.atomic.add` takes (ary, idx, val)"),
         ("cuda.gird(1)", "cuda", "cuda has atomic, blockDim"),
         ("a[1:] = a[:-1]", "a[1:]", "may overlap"),
         ("cuda.local.array(3, a.dtype)[:] = 1, 2", "cuda", "does not have the length"),
@@ -119,6 +123,7 @@ def test_a_function_without_source_points_to_the_text_form():
     ("text", "entry_point", "cause"),
     [
         ("def k(a):\n    a[0] = {}", None, "a dict is not supported"),
+        ("async def k(a):\n    pass", None, "k is `async`"),
         ("__global__ void k(float* a) {}", None, "a kernel's text is Python"),
         ("def k(a):\n    pass", "other", "no function `other`; it has k"),
     ],

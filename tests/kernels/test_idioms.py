@@ -81,6 +81,17 @@ def test_the_checked_mode_compares_lengths_and_follows_a_switched_array():
         kernel[1, 1](short, long, -1)
 
 
+def test_an_array_that_may_be_left_out():
+    @ww.gpu_kernel
+    def kernel(out, bias=None):
+        out[0] += 1 if bias is None else bias[0]
+
+    out = np.zeros(1)
+    kernel[1, 1](out)
+    kernel[1, 1](out, np.full(1, 10.0))
+    assert out[0] == 11
+
+
 class Scaled:
     def __init__(self, factor):
         self.factor = factor

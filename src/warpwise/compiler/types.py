@@ -38,7 +38,7 @@ class TupleType(NamedTuple):
     names: tuple[str, ...] = ()  # of a named tuple
 
 
-ArgumentType: TypeAlias = ScalarType | ArrayType | TupleType
+ArgumentType: TypeAlias = ScalarType | ArrayType | TupleType | None
 
 
 def part_of(dtype: DType) -> DType:

@@ -47,10 +47,12 @@ def call(builder: Builder, callee: Any, arguments: list[Value], keywords: dict[s
     handler = _handler(builder, callee)
     if handler is None:
         return None
+    signature = inspect.signature(handler)
     try:
-        inspect.signature(handler).bind(builder, *arguments, **keywords)
+        signature.bind(builder, *arguments, **keywords)
     except TypeError as error:
-        raise Unsupported(f"this call does not fit the kernel language: {error}") from None
+        names = ", ".join(list(signature.parameters)[1:])
+        raise Unsupported(f"in a kernel {describe(Static(callee))} takes ({names}): {error}") from None
     return handler(builder, *arguments, **keywords)
 
 

@@ -4,6 +4,7 @@ import ast
 import dis
 import functools
 import hashlib
+import inspect
 import linecache
 import os
 import re
@@ -49,6 +50,8 @@ def source_of(function: FunctionType) -> Source:
 @functools.lru_cache(maxsize=1024)
 def _source_of(code: CodeType, file: str, module: str | None) -> Source:
     """Code objects of two files can be equal, so the file is part of the key."""
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise NeverSupported(f"{code.co_name} is `async`, which a kernel or a helper cannot be")
     lines = _read(file, module)
     node = _find(code, lines)
     if node is None and os.path.isfile(file):  # it may have been edited and reloaded since it was last read

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 
+from warpwise import lang
 from warpwise.compiler import ir
 from warpwise.compiler.diagnostics import NeverSupported, Unsupported
 from warpwise.compiler.frontend import arrays
@@ -13,6 +14,7 @@ from warpwise.compiler.frontend.values import (
     NONE,
     Number,
     Range,
+    Static,
     Value,
     View,
     describe,
@@ -80,7 +82,9 @@ class Frame(Evaluator):
         pass
 
     def _run_expr(self, node: ast.Expr) -> None:
-        self.evaluate(node.value)
+        value = self.evaluate(node.value)
+        if isinstance(value, Static) and value.value is lang.syncthreads:
+            raise NeverSupported("this names the barrier and does not call it: write cuda.syncthreads()")
 
     def _run_break(self, node: ast.Break) -> None:
         if self._unbroken:

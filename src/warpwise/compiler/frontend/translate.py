@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from warpwise.compiler import ir
 from warpwise.compiler.diagnostics import NeverSupported, Unsupported, error_for
 from warpwise.compiler.frontend import arrays, calls
@@ -16,6 +18,7 @@ from warpwise.compiler.frontend.builder import Builder
 from warpwise.compiler.frontend.captures import Captures, value_of
 from warpwise.compiler.frontend.statements import Frame
 from warpwise.compiler.frontend.values import (
+    NONE,
     Complex,
     Method,
     Number,
@@ -99,6 +102,8 @@ class Translation:
             and function.__globals__.get("__name__") in _OUR_WRAPPERS
         ):
             return self.call(Static(function.__wrapped__), arguments, keywords, path)
+        if any(held is maker for maker in (np.zeros, np.ones, np.empty, np.array, np.zeros_like)):
+            raise NeverSupported("a kernel makes its arrays with cuda.local.array or cuda.shared.array")
         if function is None or not _is_users(function):
             raise NeverSupported(
                 f"{describe(callee)} cannot be called in a kernel, which has `math`, NumPy's functions of "
@@ -187,6 +192,8 @@ class _Parameters:
         builder.fixed.add(builder.shared_bytes)
 
     def add(self, name: str, kind: ArgumentType) -> Value:
+        if kind is None:
+            return NONE
         if isinstance(kind, TupleType):
             items = [self.add(name, item) for item in kind.items]
             return tuple_like(namedtuple("Named", kind.names, rename=True) if kind.names else (), items)

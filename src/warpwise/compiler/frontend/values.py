@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from warpwise import lang
 from warpwise.compiler import ir
 from warpwise.compiler.diagnostics import Unsupported
 from warpwise.compiler.types import DType, ScalarType
@@ -111,6 +112,8 @@ def describe(value: Value) -> str:
             return f"a tuple of {len(value)}"
         case Static(None):
             return "None"
+        case Static(lang._Name() as held):
+            return f"`{held!r}`"
         case Static(held):
             name = getattr(held, "__name__", None)
             return f"`{name}`" if isinstance(name, str) else f"an object of type {type(held).__name__}"
@@ -120,7 +123,11 @@ def describe(value: Value) -> str:
 def scalar(value: Value) -> Scalar:
     if isinstance(value, Number | Complex):
         return value
-    advice = ": a kernel works on one element at a time, so index it" if isinstance(value, View) else ""
+    advice = ""
+    if isinstance(value, View):
+        advice = ": a kernel works on one element at a time, so give an index for each of the argument's axes"
+    elif isinstance(value, Static) and isinstance(value.value, lang._Name) and hasattr(value.value, "x"):
+        advice = ": choose its .x, .y or .z"
     raise Unsupported(f"a number is needed here, not {describe(value)}{advice}")
 
 

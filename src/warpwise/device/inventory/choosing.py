@@ -26,6 +26,10 @@ def first_device(config: GpuConfig) -> Device:
 
 def named_device(named: Any) -> Device:
     """The device that a selector, a `Device` or an id stands for."""
+    if isinstance(named, str) or callable(named):
+        raise ConfigError(
+            f"name a device by its id, or as in DeviceSelector.by_backend('cpu'), not by {named!r}"
+        )
     if not isinstance(named, DeviceSelector):
         named = DeviceSelector.by_id(named.id if isinstance(named, Device) else named)
     return named._choose(discovery.every_device())

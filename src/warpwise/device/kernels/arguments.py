@@ -49,11 +49,13 @@ def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: li
             return np.uint64
         flat += [value.real, value.imag] if isinstance(value, complex) else [value]
         return next(base for base in (int, float, complex) if isinstance(value, base))
+    if value is None:
+        return None
     if isinstance(value, tuple):
         return tuple, getattr(value, "_fields", ()), *(flatten(item, label, operand, flat) for item in value)
     advice = (
         "make it an array with np.asarray"
-        if isinstance(value, list | range)
+        if isinstance(value, list | range) or hasattr(value, "__array__")
         else "pass arrays, numbers and tuples"
     )
     raise KernelError(f"{label} is of type {kind.__name__}, which a kernel cannot take: {advice}")
@@ -61,6 +63,8 @@ def flatten(value: Any, label: str, operand: Callable[[Any, str], Any], flat: li
 
 def type_for(key: Any, numbers: Numbers) -> ArgumentType:
     """Python's floats are weak, as in NumPy. Its integers have the width of an index, so they never wrap."""
+    if key is None:
+        return None
     if isinstance(key, tuple):
         return (
             TupleType(tuple(type_for(item, numbers) for item in key[2:]), key[1])
@@ -73,6 +77,8 @@ def type_for(key: Any, numbers: Numbers) -> ArgumentType:
 
 
 def spell(kind: ArgumentType) -> str:
+    if kind is None:
+        return "None"
     if isinstance(kind, TupleType):
         return f"({', '.join(map(spell, kind.items))})"
     return f"{kind.dtype}[{', '.join(':' * kind.ndim)}]" if isinstance(kind, ArrayType) else str(kind.dtype)
