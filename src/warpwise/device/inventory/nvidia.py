@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any, TypeVar
+
+from warpwise.errors import install_hint
 
 T = TypeVar("T")
 
@@ -39,6 +42,31 @@ def first_gpu() -> tuple[str, int] | None:
     return _ask(
         None, lambda nvml, gpu: (nvml.nvmlDeviceGetName(gpu), nvml.nvmlSystemGetCudaDriverVersion() // 1000)
     )
+
+
+def notice() -> str | None:
+    """What to tell a user who has an NVIDIA GPU, and no CuPy that can drive it."""
+    if (gpu := first_gpu()) is None:
+        return None
+    from importlib import metadata
+
+    builds = [major for major in (12, 13) if any(metadata.distributions(name=f"cupy-cuda{major}x"))]
+    return mismatch(*gpu, builds) if builds or find_spec("cupy") is None else None
+
+
+def mismatch(name: str, driver_major: int, cupy_majors: list[int]) -> str | None:
+    """A driver runs the builds of CuPy for its own version of CUDA and for earlier ones."""
+    unused, extra = f"{name} is not used through CUDA, because", "cuda" if driver_major >= 13 else "cuda12"
+    if driver_major < 12:
+        return f"{unused} its driver is for CUDA {driver_major}: install driver 525 or later"
+    if not cupy_majors:
+        return f"{unused} the `{extra}` extra is missing: {install_hint(extra)}"
+    if max(cupy_majors) > driver_major:
+        return (
+            f"{unused} its driver is for CUDA {driver_major} and CuPy for CUDA {max(cupy_majors)}: "
+            f"uninstall cupy-cuda{max(cupy_majors)}x, then {install_hint(extra)}"
+        )
+    return None
 
 
 def throttled(pci_address: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from warpwise.device.backends.protocol import ELEMENT_TYPES, Driver, Found
 from warpwise.device.config import DeviceType
+from warpwise.device.inventory import nvidia
 from warpwise.device.inventory.selection import Device
 from warpwise.errors import GPUError, MissingExtraError
 
@@ -19,7 +20,8 @@ def discover() -> list[Found]:
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        raise GPUError(f"CUDA found no GPU, or no driver that is new enough ({error})") from None
+        reason = nvidia.notice() or "CUDA found no GPU, or no driver that is new enough"
+        raise GPUError(f"{reason} ({error})") from None
     return [_found(ordinal, runtime.getDeviceProperties(ordinal)) for ordinal in range(count)]
 
 

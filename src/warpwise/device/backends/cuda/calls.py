@@ -16,11 +16,30 @@ _OUT_OF_MEMORY = 2
 _FATAL = {700, 702, 710, 714, 715, 716, 717, 718, 719}  # a kernel faulted or timed out
 
 
+class _LetGoAfterFault:
+    """After a fault nothing can be freed, and CuPy would bury our message under a traceback for each try."""
+
+    faulted = False
+
+    def __del__(self) -> None:
+        if self.faulted:
+            self.ptr = 0
+
+
+class Memory(_LetGoAfterFault, cupy.cuda.Memory):  # type: ignore[misc]
+    pass
+
+
+class Module(_LetGoAfterFault, cupy.cuda.Module):  # type: ignore[misc]
+    pass
+
+
 def translated(error: Exception) -> GPUError:
     status = getattr(error, "status", _OUT_OF_MEMORY)
     if status == _OUT_OF_MEMORY:
         return GPUMemoryError(f"CUDA is out of memory: {error}")
     if status in _FATAL:
+        _LetGoAfterFault.faulted = True
         return GPUError(
             f"a kernel failed on the GPU ({error}), and CUDA cannot go on in this process. "
             "Run the kernel under gpu_kernel(check=True) to find an access out of bounds"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from warpwise.device.backends import protocol
 from warpwise.device.backends.cuda import programs
-from warpwise.device.backends.cuda.calls import on_device
+from warpwise.device.backends.cuda.calls import Memory, on_device
 from warpwise.device.backends.cuda.queues import Clock, CudaQueue
 from warpwise.device.backends.cuda.sharing import CudaSharing
 from warpwise.device.backends.cuda.toolkit import CudaToolkit
@@ -53,7 +53,7 @@ class CudaDriver(protocol.Driver):
     def allocate(self, nbytes: int) -> Any:
         try:
             with on_device(self._ordinal):
-                return cupy.cuda.MemoryPointer(cupy.cuda.Memory(nbytes), 0)
+                return cupy.cuda.MemoryPointer(Memory(nbytes), 0)
         except GPUMemoryError:
             with on_device(self._ordinal):
                 cupy.get_default_memory_pool().free_all_blocks()  # for our pool's second try
@@ -80,23 +80,24 @@ class CudaDriver(protocol.Driver):
 
     def compile(self, code: Code) -> protocol.Launch:
         function = self._toolkit.function(code.text, code.entry_point)
+        dynamic_shared = code.details.dynamic_shared
         with on_device(self._ordinal):
             most_threads = driver.funcGetAttribute(
                 driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.ptr
             )
-            static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
-            # Without this, a launch may ask for no more than 48 KiB.
-            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(function.ptr, attribute, self.limits.shared_bytes - static)
+            if dynamic_shared:  # without this, a launch may ask for no more than 48 KiB
+                static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(function.ptr, attribute, self.limits.shared_bytes - static)
 
         def launch(queue: CudaQueue, grid: Dim3, block: Dim3, shared_bytes: int, args: Sequence[Any]) -> Work:
-            if math.prod(block) > most_threads:
+            if block[0] * block[1] * block[2] > most_threads:
                 raise KernelError(
                     f"a block of {math.prod(block)} threads is too large for {code.entry_point}: "
                     f"its registers allow {most_threads} on {describe(self.device)}"
                 )
             values = [arg.memory if type(arg) is DeviceArray else arg for arg in args]
-            return queue.run(function, grid, block, values, shared_bytes, queue.stream)
+            return queue.run(function, grid, block, values, shared_bytes * dynamic_shared, queue.stream)
 
         return launch
 

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from warpwise.telemetry import spans
 
 # CUDA gives the time between events as a float32 of milliseconds, which is exact only over a short stretch.
 _ANCHOR_LIFE_NS = 1_000_000_000
-_SPARE_EVENTS = 1024
 
 
 class _Anchor(NamedTuple):
@@ -28,7 +26,8 @@ class Clock:
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
-        self.spare: deque[tuple[Any, Any]] = deque(maxlen=_SPARE_EVENTS)
+        # Bare handles: the collector would destroy CuPy's Events while a `Timed` in a cycle hands them back.
+        self.spare: list[tuple[int, int]] = []
         self._idle_stream = cupy.cuda.Stream(non_blocking=True)
         self._anchor: _Anchor | None = None
 
@@ -52,45 +51,52 @@ class Clock:
 class Timed(Work):
     """Work between two events, which go back to the clock when nothing refers to it."""
 
-    __slots__ = ("_clock", "anchor", "ended", "events")
+    __slots__ = ("_anchor", "_clock", "_reached", "end", "idle", "start")
 
-    def __init__(self, clock: Clock, events: tuple[Any, Any], anchor: _Anchor | None) -> None:
+    def __init__(self, clock: Clock, start: int, end: int) -> None:
         self._clock = clock
-        self.events = events
-        self.anchor = anchor
-        self.ended = False
+        self.start = start
+        self.end = end
+        self.idle = False  # a mark with nothing before it counts as done before its event is reached
+        self._reached = False
+        self._anchor = None if spans.sink is None else clock.anchor()
 
     def __del__(self) -> None:
-        self._clock.spare.append(self.events)
+        self._clock.spare.append((self.start, self.end))
 
     def done(self) -> bool:
-        # After a fault it is done too, and `wait` says why.
-        return self.ended or runtime.eventQuery(self.events[1].ptr) != NOT_READY
+        if self._reached or self.idle:
+            return True
+        status = runtime.eventQuery(self.end)
+        self._reached = not status
+        return status != NOT_READY  # after a fault it is done too, and `wait` says why
 
     def wait(self) -> None:
         try:
-            runtime.eventSynchronize(self.events[1].ptr)
+            runtime.eventSynchronize(self.end)
         except FAILURES as error:
             raise translated(error) from error
+        self._reached = True
 
     def duration_ns(self) -> int:
-        return self._since(self.events[0])
+        return self._since(self.start)
 
     def ns_after(self, earlier: Work) -> int:
         assert isinstance(earlier, Timed)
         earlier.wait()
-        return self._since(earlier.events[1])
+        return self._since(earlier.end)
 
     def interval(self) -> tuple[int, int]:
         duration = self.duration_ns()
-        anchor = self.anchor = self.anchor or self._clock.anchor()
-        end = anchor.wall_ns + self._since(anchor.event)
+        anchor = self._anchor = self._anchor or self._clock.anchor()
+        end = anchor.wall_ns + self._since(anchor.event.ptr)
         return end - duration, end
 
-    def _since(self, event: Any) -> int:
-        self.wait()
+    def _since(self, event: int) -> int:
+        if not self._reached:
+            self.wait()
         try:
-            return round(runtime.eventElapsedTime(event.ptr, self.events[1].ptr) * 1e6)
+            return round(runtime.eventElapsedTime(event, self.end) * 1e6)
         except FAILURES as error:
             raise translated(error) from error
 
@@ -113,14 +119,14 @@ class CudaQueue:
                 with on_device(self._ordinal):
                     return self.run(action, *arguments)
             try:
-                events = clock.spare.pop()
+                start, end = clock.spare.pop()
             except IndexError:
-                events = cupy.cuda.Event(), cupy.cuda.Event()
-            work = Timed(clock, events, None if spans.sink is None else clock.anchor())
+                start, end = map(runtime.eventCreateWithFlags, [runtime.eventDefault] * 2)
+            work = Timed(clock, start, end)
             with self._lock:
-                runtime.eventRecord(events[0].ptr, self.ptr)
+                runtime.eventRecord(start, self.ptr)
                 action(*arguments)
-                runtime.eventRecord(events[1].ptr, self.ptr)
+                runtime.eventRecord(end, self.ptr)
         except FAILURES as error:
             raise translated(error) from error
         return work
@@ -145,13 +151,13 @@ class CudaQueue:
         with on_device(self._ordinal):
             idle = self.stream.done
             work = self.run(lambda: None)
-        work.ended = idle
+        work.idle = idle
         return work
 
     def wait_for(self, work: Work) -> None:
         assert isinstance(work, Timed)
         with on_device(self._ordinal):
-            self.stream.wait_event(work.events[1])
+            runtime.streamWaitEvent(self.ptr, work.end)
 
     def synchronize(self) -> None:
         with on_device(self._ordinal):

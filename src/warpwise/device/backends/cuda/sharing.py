@@ -46,7 +46,7 @@ class CudaSharing:
         assert isinstance(work, Timed)
         for stream in self._current_streams() - {queue.ptr}:
             with on_device(self._ordinal):
-                runtime.streamWaitEvent(stream, work.events[1].ptr)
+                runtime.streamWaitEvent(stream, work.end)
 
     def _current_streams(self) -> set[int]:
         streams = {cupy.cuda.get_current_stream(self._ordinal).ptr}

@@ -9,7 +9,7 @@ from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import NDArray
 
 from warpwise.device import cache
-from warpwise.device.backends.cuda.calls import on_device
+from warpwise.device.backends.cuda.calls import Module, on_device
 from warpwise.device.backends.cuda.options import NVRTC_OPTIONS
 from warpwise.errors import GPUError, KernelError, install_hint
 
@@ -22,7 +22,8 @@ class CudaToolkit:
         self._module = functools.lru_cache(maxsize=256)(self._load)
 
     def function(self, text: str, entry_point: str) -> Any:
-        with on_device(self._ordinal):
+        with cache.preparing(), on_device(self._ordinal):
+            runtime.free(0)  # the driver's calls need this thread to have the device's context
             return self._module(text).get_function(entry_point)
 
     def resident_blocks(self, function: Any, threads: int) -> int:
@@ -36,8 +37,7 @@ class CudaToolkit:
         return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
 
     def _load(self, text: str) -> Any:
-        runtime.free(0)  # the driver's calls need this thread to have the device's context
-        module = cupy.cuda.Module()
+        module = Module()
         module.load(binary(text, self._capability))
         return module
 

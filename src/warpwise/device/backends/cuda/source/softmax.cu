@@ -53,7 +53,8 @@ struct Held {
             Pack<Stored, WIDTH> stored;
 #pragma unroll
             for (int i = 0; i < WIDTH; i++) stored.at[i] = narrow(at[pack][i] * scale);
-            if (position(pack) < length) store<WIDTH, true>(span + position(pack), stored);
+            // Indexed by packs: with a pointer to elements, the optimiser splits a store into four.
+            if (position(pack) < length) ((Pack<Stored, WIDTH>*)span)[pack * TEAM + threadIdx.x % TEAM] = stored;
         }
     }
 };
