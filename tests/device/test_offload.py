@@ -2,10 +2,12 @@
 
 import pickle
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy import ones
+from scipy import special
 
 import warpwise as ww
 from warpwise.device.offload import call
@@ -26,7 +28,8 @@ def helper(size):
     return ones(size) if size < 2 else helper(size - 1)
 
 
-def test_on_the_cpu_it_is_the_plain_function():
+def test_on_the_cpu_it_is_the_plain_function(monkeypatch):
+    monkeypatch.setattr("warpwise.device.default._allowed", False)
     assert (doubled([1]), doubled.__doc__) == ([1, 1], "Twice x.")
     assert "doubled: 1 call ran on the CPU: " in doubled.explain()
     assert pickle.loads(pickle.dumps(doubled)) is doubled
@@ -62,6 +65,15 @@ def test_every_way_of_naming_numpy_is_rebound():
     assert ({type(each) for each in make()}, calls) == ({np.ndarray}, 2)
 
 
+def test_numpy_keeps_the_calls_on_plain_sequences():
+    def sizes(x):
+        return np.prod(x.shape), np.cumsum([1, 2]), np.concatenate([x, x])
+
+    size, sums, joined = Rebinder(np.ma, lambda value: value).function(sizes)(np.ones((2, 3)))
+    assert (size, type(size), sums.tolist()) == (6, np.int64, [1, 3])
+    assert type(sums) is type(joined) is np.ma.MaskedArray
+
+
 def counting(x):
     global count
     count += 1
@@ -72,6 +84,9 @@ def counting(x):
     [
         (lambda x: np.linalg.inv(x), [], "has no linalg"),
         (lambda x: np.random.default_rng(0), [], "numpy.random"),
+        (lambda rng: rng.random(3), [np.random.default_rng(0)], "numpy.random"),
+        (lambda x: special.softmax(x), [], "special.softmax works only on the host"),
+        (lambda model: model.weights, [SimpleNamespace(weights=WEIGHTS)], "SimpleNamespace holds arrays"),
         (counting, [], "global count"),
         (lambda x: x, [np.array(["a"])], "no arrays of"),
         (lambda x: x, [np.ma.ones(2)], "MaskedArray"),

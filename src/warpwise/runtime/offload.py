@@ -1,5 +1,6 @@
 """`@gpu`: a NumPy function that runs on CUDA where there is a GPU, and as it is everywhere else."""
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable
@@ -76,9 +77,9 @@ def _decide(function: Any, arguments: list[Any], min_bytes: int) -> tuple["Devic
         return None, f"on the CPU: {reason}"
     import cupy
 
-    from warpwise.device.offload import call, rebinding
+    from warpwise.device.offload import call, containers, rebinding
 
-    arrays = call.arrays_in(arguments)
+    arrays = containers.arrays_in(arguments)
     on_gpu = [array for array in arrays if not call.on_host(array)]
     if not on_gpu and max((array.nbytes for array in arrays), default=0) < min_bytes:
         return None, f"on the CPU: no array reached min_bytes={min_bytes:,}"
@@ -104,8 +105,21 @@ def _run(
         with cast(Any, context.driver).as_cupy_default():
             return Call(context, cupy).run(function, args, kwargs)
     except Exception as error:
+        if _raised_by(function, error):
+            raise
         failure = GPUMemoryError if isinstance(error, MemoryError) else GPUError
         raise failure(
             f"{function.__name__} failed on {describe(context.device)}: {type(error).__name__}: {error}. "
             "It was not run again; without @gpu it runs on the CPU"
         ) from error
+
+
+def _raised_by(function: FunctionType, error: Exception) -> bool:
+    """Whether it comes from a `raise` or `assert` in the function's own module, as it would on the CPU."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    assert last is not None
+    frame = last.tb_frame
+    is_raise = dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return is_raise and frame.f_code.co_filename == function.__code__.co_filename

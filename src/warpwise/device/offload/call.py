@@ -3,7 +3,6 @@
 import itertools
 import sys
 import time
-from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,37 +15,21 @@ from warpwise.device.context import DeviceContext
 from warpwise.device.memory import interop
 from warpwise.device.memory.buffer import Buffer
 from warpwise.device.memory.operands import contiguous
-from warpwise.device.offload.rebinding import NotPortable, Rebinder
-
-_DEEPEST = 16  # containers within containers; the arrays of deeper ones are left as they are
-
-
-def converted(value: Any, convert: Callable[[Any], Any], depth: int = 0) -> Any:
-    """`value` with its arrays converted, also in lists, tuples and dicts. One with no array stays itself."""
-    if interop.is_array(value):
-        return convert(value)
-    named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
-    if depth > _DEEPEST or not (named_tuple or type(value) in (list, tuple, dict)):
-        return value
-    items = list(value.values() if type(value) is dict else value)
-    new = [converted(item, convert, depth + 1) for item in items]
-    if all(before is after for before, after in zip(items, new, strict=True)):
-        return value
-    if type(value) is dict:
-        return dict(zip(value, new, strict=True))
-    return value._make(new) if named_tuple else type(value)(new)
-
-
-def arrays_in(value: Any) -> list[Any]:
-    found: dict[int, Any] = {}
-    converted(value, lambda array: found.setdefault(id(array), array))
-    return list(found.values())
+from warpwise.device.offload.containers import arrays_in, converted
+from warpwise.device.offload.rebinding import RANDOM_NUMBERS, NotPortable, Rebinder
 
 
 def check(function: FunctionType, arguments: list[Any], library: ModuleType) -> None:
     """Raises NotPortable, before anything has moved or run, if the call must stay on the host."""
     captured: list[Any] = []
-    Rebinder(library, lambda value: converted(value, captured.append)).function(function)
+
+    def note(value: Any) -> Any:
+        captured.append(value)
+        return converted(value, lambda array: None)
+
+    Rebinder(library, note).function(function)
+    for value in (*arguments, *captured):
+        _check_object(value)
     hosted = []
     for array in arrays_in([arguments, captured]):
         if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap):
@@ -60,6 +43,17 @@ def check(function: FunctionType, arguments: list[Any], library: ModuleType) -> 
     spans = sorted(np.lib.array_utils.byte_bounds(array) for array in hosted if array.size)
     if any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans)):
         raise NotPortable("two of its arrays overlap, and their copies would not")
+
+
+def _check_object(value: Any) -> None:
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        raise NotPortable(RANDOM_NUMBERS)
+    if not (isinstance(value, ModuleType) or interop.is_array(value)):
+        slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+        if any(map(on_host, arrays_in([*getattr(value, "__dict__", {}).values(), slots]))):
+            raise NotPortable(
+                f"a {type(value).__name__} holds arrays that would stay behind: pass them as arguments"
+            )
 
 
 class Call:
@@ -154,7 +148,10 @@ class Call:
             return array
         maker = getattr(like, "__array_namespace__", None)
         kind = maker() if maker else sys.modules[type(like).__module__.partition(".")[0]]
-        return kind.from_dlpack(self._download(array) if on_host(like) else array)
+        if on_host(like):
+            return kind.from_dlpack(self._download(array))
+        # PyTorch and JAX take no negative strides.
+        return kind.from_dlpack(array if array.flags.c_contiguous else array.copy(order="C"))
 
 
 def on_host(array: Any) -> bool:

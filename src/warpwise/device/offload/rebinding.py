@@ -4,13 +4,18 @@ import builtins
 import dis
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from warpwise.device.offload.containers import arrays_in, converted
+
+RANDOM_NUMBERS = "it uses numpy.random, whose numbers the GPU's generators do not repeat"
 _MISSING = object()
+_HOST_ONLY = frozenset({"scipy", "sklearn", "skimage", "pandas", "matplotlib", "numba", "cv2", "PIL"})
+_TAKES_ARRAY_LIKES = type(np.sum)
 
 
 class NotPortable(Exception):
@@ -21,6 +26,20 @@ class _Names(NamedTuple):
     read: set[tuple[str, ...]]  # each global or enclosed name, with the attributes that follow it
     stored_globals: set[str]
     stored_cells: set[str]
+
+
+class _Namespace:
+    """Stands for NumPy, or one of its modules."""
+
+    def __init__(self, counterpart: Callable[[tuple[str, ...]], Any], path: tuple[str, ...]) -> None:
+        self.__counterpart, self.__path = counterpart, path
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            found = vars(self)[name] = self.__counterpart((*self.__path, name))
+        except NotPortable as obstacle:
+            raise AttributeError(str(obstacle)) from None
+        return found
 
 
 class Rebinder:
@@ -67,18 +86,37 @@ class Rebinder:
         return self._place(value)
 
     def _check(self, root: Any, path: tuple[str, ...]) -> None:
-        """Finds out now, before anything runs, whether the library has what `np.a.b` names."""
+        """Finds out now, before anything runs, whether what `a.b.c` names can work on the device."""
         if isinstance(root, ModuleType) and (prefix := _path_in_numpy(root)) is not None:
             self._counterpart((*prefix, *path[1:]))
+            return
+        found = root
+        for name in path[1:]:
+            found = getattr(found, name, None) if isinstance(found, ModuleType) else None
+        if isinstance(root, ModuleType) and isinstance(found, np.ndarray):
+            raise NotPortable(f"the array {'.'.join(path)} belongs to a module: pass it as an argument")
+        package = str(getattr(found, "__module__", "")).partition(".")[0]
+        if callable(found) and package in _HOST_ONLY and not isinstance(found, np.ufunc):
+            raise NotPortable(f"{'.'.join(path)} works only on the host's arrays")
 
     def _counterpart(self, path: tuple[str, ...]) -> Any:
         if path[:1] == ("random",):
-            raise NotPortable("it uses numpy.random, whose numbers the GPU's generators do not repeat")
+            raise NotPortable(RANDOM_NUMBERS)
         found: Any = self._library
+        original: Any = np
         for name in path:
             if (found := getattr(found, name, _MISSING)) is _MISSING:
                 raise NotPortable(f"{self._library.__name__} has no {'.'.join(path)}")
-        return found
+            original = getattr(original, name, None)
+        if isinstance(found, ModuleType):
+            return _Namespace(self._counterpart, path)
+        return partial(self._call, original, found) if type(original) is _TAKES_ARRAY_LIKES else found
+
+    def _call(self, original: Any, counterpart: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """CuPy's functions refuse plain sequences, so NumPy works out the likes of `np.prod(x.shape)`."""
+        if args and isinstance(args[0], list | tuple | range) and not arrays_in([args, kwargs]):
+            return converted(original(*args, **kwargs), self._library.asarray)
+        return counterpart(*args, **kwargs)
 
     def _import(
         self, name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
@@ -87,7 +125,7 @@ class Rebinder:
         package, *path = name.split(".")
         if package != "numpy" or level or isinstance(names, list) or any(each[:1] == "_" for each in path):
             return builtins.__import__(name, scope, local, names, level)
-        return self._counterpart(tuple(path)) if names else self._library
+        return self._counterpart(tuple(path) if names else ())
 
 
 def _path_in_numpy(value: Any) -> tuple[str, ...] | None:
