@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from warpwise.compiler.pipeline import render_kernel
 from warpwise.compiler.render.base import Renderer
 from warpwise.compiler.types import FLOAT32, INT32, ArrayType, DType, ScalarType
+from warpwise.device import cache
 from warpwise.device.backends.portable.kernels import THREADS, Kernel, product, skeletons, softmax
 from warpwise.device.backends.portable.timing import series
 from warpwise.device.backends.protocol import (
@@ -54,7 +55,7 @@ class _Program:
     def __call__(
         self, queue: Any, blocks: int, *arguments: DeviceArray | int, threads: int = THREADS
     ) -> Work:
-        launch = self._launch or self._compile(arguments)
+        launch = self.compiled(*arguments)
         values: list[Any] = []
         for parameter in self._parameters:
             value: Any = arguments[parameter.argument]
@@ -62,6 +63,12 @@ class _Program:
                 value = value.shape[parameter.axis]
             values.append(value if parameter.role == "array" else parameter.dtype.type(value))
         return launch(queue, (blocks, 1, 1), (threads, 1, 1), 0, values)
+
+    def compiled(self, *arguments: DeviceArray | int) -> Launch:
+        if self._launch is None:
+            with cache.preparing():
+                self._launch = self._compile(arguments)
+        return self._launch
 
     def _compile(self, arguments: Sequence[DeviceArray | int]) -> Launch:
         renderer = self._driver.renderer
@@ -73,8 +80,7 @@ class _Program:
         ]
         rendered = render_kernel(self._kernel, types, renderer)
         self._parameters = rendered.parameters
-        self._launch = self._driver.compile(Code(rendered.source, rendered.entry_point, rendered))
-        return self._launch
+        return self._driver.compile(Code(rendered.source, rendered.entry_point, rendered))
 
 
 class _Scratch:
@@ -151,7 +157,7 @@ class PortableDriver(Driver):
 
     def softmax(self, dtype: DType) -> Softmax:
         real = _computed_in(dtype)
-        short_rows = cache(lambda team: _Program(self, softmax.normalising_short_rows(real.type, team)))
+        short_rows = lru_cache(lambda team: _Program(self, softmax.normalising_short_rows(real.type, team)))
         measure = _Program(self, softmax.measure_parts)
         merge = _Program(self, softmax.merge_parts)
         normalise = _Program(self, softmax.normalise_parts)
@@ -165,6 +171,9 @@ class PortableDriver(Driver):
                 return short_rows(team)(queue, _cover(count * team, THREADS), rows, result)
             parts = _cover(length, softmax.PART)
             with self._scratch(queue, (count, parts), real, real) as figures:
+                # Compiling between the launches would count as device time.
+                merge.compiled(*figures)
+                normalise.compiled(rows, result, *figures)
                 return series(
                     [
                         measure(queue, count * parts, rows, *figures),
