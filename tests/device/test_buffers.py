@@ -21,6 +21,12 @@ def test_a_buffer_keeps_the_shape_and_type_of_its_data(cpu):
     assert np.asarray(cpu.create_buffer_from_slice(buffer, "int32")).tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
+def test_pythons_floats_get_the_widest_type_of_the_device(gpu):
+    widest = "float64" if "float64" in gpu.get_active_device().features else "float32"
+    found = gpu.create_buffer_from_slice([1.5, 2]).read()
+    np.testing.assert_array_equal(found, np.array([1.5, 2], widest), strict=True)
+
+
 def test_data_is_copied_in_and_out(gpu):
     x = np.ones(4, np.float32)
     buffer = gpu.create_buffer_from_slice(x)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # A larger automatic buffer keeps a host copy only after `to_host`: making one costs as much as a transfer.
 _MIRRORED_BYTES = 8 << 20
+# What Python's numbers become on a device without 64 bits.
+_NARROWER = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "fi"}
 
 
 class Buffer:
@@ -181,6 +183,8 @@ def as_source(context: "DeviceContext", data: Any, dtype: np.dtype[Any] | None, 
         source = data.read()
     elif not interop.is_array(data):
         source = _parsed(data)
+        if dtype is None and isinstance(data, list | tuple | range) and source.dtype not in context.dtypes:
+            dtype = _NARROWER.get(source.dtype)
     elif interop.location(data)[0] == interop.HOST:
         source = interop.host_view(data)
     else:
