@@ -83,14 +83,17 @@ def test_made_up_logs_with_jitter(tmp_path, seed):
     assert found == pytest.approx([level for _, _, level in step], abs=0.05)
 
 
-@pytest.mark.parametrize("metric", ["sm_active", "tensor_active", "dram_active", "fp32_active"])
-def test_each_real_metric_replayed_with_jitter(tmp_path, metric):
+@pytest.mark.parametrize(
+    ("metric", "pace"),
+    [("sm_active", 0.93), ("tensor_active", 1.07), ("dram_active", 1.15), ("fp32_active", 1)],
+)
+def test_each_real_metric_replayed_with_jitter(tmp_path, metric, pace):
     """One step of the same-run log, stretched and spaced at random, must give what that log gives."""
     rng, analysis, real = np.random.default_rng(1), analysed(PLANTED), read_usage_log(PLANTED / "usage.csv")
     one_step = real.values[real.end <= analysis.steps[0].end, real.metrics.index(metric)]
     parts = []
     for _ in range(6):
-        places = np.linspace(0, len(one_step) - 1, round(len(one_step) * 10 * rng.uniform(0.9, 1.1)))
+        places = np.linspace(0, len(one_step) - 1, round(len(one_step) * 10 * pace * rng.uniform(0.9, 1.1)))
         parts += [steady(rng.uniform(0, 50), 0), one_step[np.round(places).astype(int)]]
     separate = load_usage(analysis, write_log(tmp_path / "log.csv", np.concatenate(parts), 0.5, rng), steps=6)
     same = load_usage(analysis, PLANTED / "usage.csv")
@@ -162,3 +165,12 @@ def test_samples_as_long_as_a_step_give_the_mean_and_say_so(tmp_path):
 def test_the_count_of_steps_is_a_whole_number(steps):
     with pytest.raises(ww.ConfigError, match="whole number"):
         load_usage(analysed(ONE_STEP), TEN_STEPS_LOG, steps)
+
+
+@pytest.mark.parametrize("slowdown", [0.8, 1.15])
+def test_the_real_log_at_another_clock(tmp_path, slowdown):
+    real = read_usage_log(TEN_STEPS_LOG).values[:, 0]
+    fine = np.repeat(real, round(0.5 * slowdown / FINE_MS))
+    query = ww.Query(ONE_STEP, write_log(tmp_path / "log.csv", fine, 0.5, np.random.default_rng(0), 0), 10)
+    assert query.query_module("Fp32Dense") == pytest.approx(0.714, abs=0.02)
+    assert query.query_module("TensorDense") < 0.02

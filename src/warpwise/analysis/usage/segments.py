@@ -14,6 +14,7 @@ from warpwise.readers.usage.log import Floats
 _MOST_SEGMENTS = 60  # short ones, that is; a long kernel, copy or gap is always a segment of its own
 _LEAST_CELLS = 3
 _MOST_NAMES = 40
+_LONG_KERNEL_NS, _LIKE_LENGTHS = 2_000_000, 1.2
 _TAIL = 0.07  # of a long kernel
 _SOLID = 0.8
 _PRODUCTS = (Category.MATRIX_PRODUCT, Category.CONVOLUTION, Category.ATTENTION)
@@ -56,6 +57,15 @@ class Template:
         """As it would be with gaps this many times as long."""
         return replace(self, lengths=self.lengths + (pace - 1) * self.gaps)
 
+    def at_clock(self, slowdown: float) -> "Template":
+        """As it would be with all kernels this many times as long."""
+        return replace(
+            self,
+            lengths=self.lengths + (slowdown - 1) * self.kernels,
+            by_kernel=slowdown * self.by_kernel,
+            products=slowdown * self.products,
+        )
+
     def busy(self, lengths: Floats, segments: int | slice = slice(None)) -> Floats:
         """How much of a segment is work at these lengths: kernels stretch little, and gaps take the rest."""
         kernels, copies = self.kernels[segments], self.copies[segments]
@@ -85,7 +95,7 @@ def choose_cuts(step: Work, cell_ns: int) -> Floats:
 def _ends_of_runs(step: Work) -> Ints:
     """A kernel that is repeated back to back has one level of usage, and is not cut."""
     length, gap = step.end - step.start, step.start[1:] - step.end[:-1]
-    repeats = (step.name[1:] == step.name[:-1]) & (4 * (np.abs(np.diff(length)) + np.abs(gap)) < length[1:])
+    repeats = (step.name[1:] == step.name[:-1]) & (10 * (np.abs(np.diff(length)) + np.abs(gap)) < length[1:])
     return np.flatnonzero(np.column_stack([np.r_[True, ~repeats], np.r_[~repeats, True]]))
 
 
@@ -125,8 +135,13 @@ def template_of(step: Work, names: list[str], cuts: Floats, cell_ns: int) -> Tem
 
 
 def _time_by_name(kernels: Work, start: Ints, end: Ints) -> Floats:
-    """A column for each of the names that take the most time, and one for all others."""
-    _, name = np.unique(kernels.name, return_inverse=True)
+    """A column for each of the names that take the most time, and one for all others.
+
+    A long kernel of another length has other inputs, and so counts as another name.
+    """
+    size = np.log(np.maximum(kernels.end - kernels.start, _LONG_KERNEL_NS)) // np.log(_LIKE_LENGTHS)
+    _, name = np.unique(np.column_stack([kernels.name, size]), axis=0, return_inverse=True)
+    name = name.ravel()
     rank = np.argsort(np.argsort(-np.bincount(name, kernels.end - kernels.start)))
     column = np.minimum(rank[name], _MOST_NAMES)
     each = (column == number for number in range(column.max(initial=0) + 1))

@@ -6,29 +6,49 @@ from warpwise.analysis.usage.segments import Template
 from warpwise.analysis.usage.step_search import Placing, StepSearch
 from warpwise.readers.usage.log import Floats
 
-_ROUNDS_BY_SEGMENT, _ROUNDS_BY_NAME = 2, 3
+_ROUNDS = 2
 _PACE_RANGE = (0.02, 2.0)
+_SLOWDOWNS = (1.0, 0.9, 1.1, 1.2)  # of all kernels together
+_NAMES_TELL = 0.1  # with a larger error, kernels of one name are not alike
 _PULL = 0.1  # of each kernel's rate towards the mean of all, in cells
 _TRUE_TAIL = 0.25
 
 
 def fit(search: StepSearch, template: Template) -> Placing | None:
-    """None if the log is too short for its steps."""
-    by_segment = _fit_by_segment(search, template)
-    if by_segment is None or template.is_mostly_solid:
-        return by_segment
-    # Among many gaps, segments with rates of their own could fit anywhere, so names share rates.
+    """None if the log is too short for its steps.
+
+    A segment with a rate of its own fits on idle time or on a neighbour's kernel as well as on its own. So
+    the steps are also placed with one rate for each kernel name.
+    """
+    by_segment = _settled(search, search.place(template, None))
+    if by_segment is None:
+        return None
+    if template.is_mostly_solid:
+        at_clocks = (_fit_at_clock(search, template.at_clock(slowdown)) for slowdown in _SLOWDOWNS)
+        by_name = min(filter(None, at_clocks), key=lambda placing: placing.cost)
+        return _settled(search, by_name) if _rates_by_name(by_name)[1] < _NAMES_TELL else by_segment
     # A metric may follow all kernels, as SM activity does, or only products, as the tensor pipe does.
     guesses = [guess for guess in (template.kernels, template.products) if guess.any()]
-    placings = [by_segment, *(_fit_by_name(search, template, guess) for guess in guesses)]
+    placings = [by_segment, *(_fit_among_gaps(search, template, guess) for guess in guesses)]
     return min(filter(None, placings), key=lambda placing: _rates_by_name(placing)[1])
 
 
-def _fit_by_segment(search: StepSearch, template: Template) -> Placing | None:
+def _settled(search: StepSearch, placing: Placing | None) -> Placing | None:
+    """Lets each segment find a rate of its own."""
+    for _ in range(_ROUNDS):
+        placing = placing and search.place(placing.template, _without_false_tails(placing))
+    return placing
+
+
+def _fit_at_clock(search: StepSearch, template: Template) -> Placing | None:
     """Long kernels show as plateaus, so the first round needs no rates."""
     placing = search.place(template, None)
-    for _ in range(_ROUNDS_BY_SEGMENT):
-        placing = None if placing is None else search.place(template, _without_false_tails(placing))
+    for _ in range(_ROUNDS):
+        if placing is not None:
+            rates = np.where(
+                template.is_tail[:, None], _without_false_tails(placing), _rates_by_name(placing)[0]
+            )
+            placing = search.place(template, rates)
     return placing
 
 
@@ -43,13 +63,13 @@ def _without_false_tails(placing: Placing) -> Floats:
     return rates
 
 
-def _fit_by_name(search: StepSearch, template: Template, guess: Floats) -> Placing | None:
+def _fit_among_gaps(search: StepSearch, template: Template, guess: Floats) -> Placing | None:
     """Starts from a guess of how a step's usage divides among segments, and from gaps at the log's pace."""
     work, gaps = template.kernels.sum() + template.copies.sum(), max(template.gaps.sum(), 1)
     pace = (search.period() - work) / gaps
     rates = np.outer(guess / guess.sum() / np.maximum(template.kernels, 1e-9), search.usage_a_step)
     placing = None
-    for _ in range(_ROUNDS_BY_NAME):
+    for _ in range(_ROUNDS + 1):
         placing = search.place(template.at_pace(float(np.clip(pace, *_PACE_RANGE))), rates)
         if placing is None:
             break

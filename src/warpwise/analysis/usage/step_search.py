@@ -33,6 +33,7 @@ class Placing:
     start: Ints
     end: Ints
     usage: Floats  # summed over the cells; a third axis is the metric
+    cost: float  # its stretching and stalls, less the usage that it explains
 
     @property
     def lengths(self) -> Floats:
@@ -89,7 +90,7 @@ class StepSearch:
         if not np.isfinite(cost[-1]):
             return None
         start, end = (edges.reshape(-1, segments) for edges in _traced_back(choices, len(cost) - 1))
-        return Placing(template, start, end, self._running[end] - self._running[start])
+        return Placing(template, start, end, self._running[end] - self._running[start], cost[-1])
 
     def _extend(
         self, cost: Floats, low: int, template: Template, segment: int, rates: Floats | None
