@@ -90,7 +90,8 @@ def test_a_report_that_was_stopped_covers_what_it_reached():
     )
     assert dense["sm_percent"] == pytest.approx(87, abs=0.5)
     assert streamer["dram_percent"] == pytest.approx(90, abs=0.5)
-    assert (streamer["coverage"], counters.coverage) == pytest.approx((0.48, 0.28), abs=0.005)
+    whole = counters.of(analysis.duration >= 0)
+    assert (streamer["coverage"], whole["coverage"]) == pytest.approx((0.48, 0.28), abs=0.005)
     assert waiter is None
     assert counters.of(analysis.phase == Phase.BACKWARD) is None
 

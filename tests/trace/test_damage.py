@@ -8,6 +8,7 @@ import zlib
 
 import pytest
 
+import warpwise as ww
 from tests.trace.samples import CLEAN, CLEAN_EVENTS, ODD, SAMPLES, assert_adds_up, report_of
 from warpwise.errors import FormatError
 from warpwise.readers.trace.reader import read_trace
@@ -181,6 +182,13 @@ def mutant(seed):
     return mutate_values(rng, text) if seed % 2 else mutate_bytes(rng, text)
 
 
+def whole_report(path):
+    """With findings and tables, and drawn for the terminal."""
+    profile = ww.load(path)
+    assert path.name in str(profile)
+    return profile.to_dict()
+
+
 OWN = gzip.decompress((SAMPLES / "run-format-1" / "trace.json.gz").read_bytes())
 
 
@@ -191,7 +199,7 @@ def test_a_mutant_gives_a_sound_report_or_a_clear_error(first_seed, saved):
     for seed in range(first_seed, first_seed + 150):
         path = saved(mutant(seed), f"{seed}.json")
         try:
-            report = report_of(path, piece_bytes=2000 if seed % 3 else 1 << 20)
+            report = report_of(path, piece_bytes=2000) if seed % 3 else whole_report(path)
         except FormatError as error:
             assert str(path) in str(error)
         else:

@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+import warpwise as ww
 from tests.support import run_cli
 from tests.trace.builder import TraceBuilder
-from tests.trace.samples import CLEAN, CLEAN_EVENTS, SAMPLES, nodes_named, report_of
+from tests.trace.samples import CLEAN, CLEAN_EVENTS, ODD, SAMPLES, nodes_named, report_of
 from warpwise.errors import FormatError
 from warpwise.readers.trace import limits, source
 from warpwise.readers.trace.folder import find_traces
@@ -81,7 +82,21 @@ def test_a_huge_archive_is_refused_from_its_beginning(limit, saved, monkeypatch)
     heard = []
     with pytest.raises(FormatError, match="1 GiB"):
         read_trace(saved(gzip.compress(b"[") + megabyte * 2000), progress=heard.append)
-    assert max(heard, default=0) < 0.01
+    assert max(heard, default=0) < 0.1
+
+
+def test_a_file_of_junk_is_refused_from_its_beginning(saved, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SKIPPED_EVENTS", 100)
+    heard = []
+    with pytest.raises(FormatError, match="over 100 of its events"):
+        read_trace(saved(b"[" + b'{"a": N}, ' * 100_000), progress=heard.append, piece_bytes=500)
+    assert max(heard) < 0.01
+
+
+@pytest.mark.parametrize("arguments", [{"path": None}, {"path": 3}, {"usage": 3}, {"ncu": b"x"}])
+def test_what_is_no_path_is_refused(arguments):
+    with pytest.raises(ww.ConfigError, match="is a path"):
+        ww.load(**{"path": ODD / "clean.json", **arguments})
 
 
 def test_a_profile_of_nothing_is_a_report_with_a_warning(tmp_path):

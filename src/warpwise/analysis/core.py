@@ -50,7 +50,7 @@ class Analysis(Attribution):
 
     @cached_property
     def is_communication(self) -> Mask:
-        named = self.name_mask(lambda name: "nccl" in name.lower() or "rccl" in name.lower())
+        named = np.array(["nccl" in name or "rccl" in name for name in map(str.lower, self.names)], bool)
         return named[self.work.name] & (self.work.kind == Kind.KERNEL)
 
     @cached_property

@@ -10,8 +10,9 @@ import msgspec
 
 from warpwise.analysis.study import Study
 from warpwise.analysis.terms.names import counted, duration
-from warpwise.api.studying import StrPath, study_of
+from warpwise.api.studying import study_of
 from warpwise.errors import ConfigError
+from warpwise.readers.files import StrPath
 from warpwise.report.files import write_page
 
 if TYPE_CHECKING:
@@ -160,6 +161,17 @@ class Profile:
         return pd.DataFrame(
             rows, columns=list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
         )
+
+    def __str__(self) -> str:
+        """What `warpwise report` prints."""
+        from rich.console import Console
+
+        from warpwise.report.terminal.page import WIDEST, show
+
+        console = Console(width=WIDEST, color_system=None, force_jupyter=False)
+        with console.capture() as captured:
+            show(self._study.data, console=console)
+        return captured.get().rstrip()
 
     def __repr__(self) -> str:
         data = self._study.data

@@ -1,19 +1,17 @@
 """Reads traces on all cores, when they are large enough to pay for starting workers."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from warpwise.readers.trace.model import Trace
-from warpwise.readers.trace.reader import Progress, read_trace
+from warpwise.readers.trace.reader import Map, Progress, read_trace
 from warpwise.readers.trace.source import estimate_unpacked_bytes
 
 _WORTH_A_WORKER_BYTES = 24 << 20  # as long to decode as a worker takes to start
 _MOST_WORKERS_FOR_ONE_FILE = 16  # past this, joining the pieces sets the pace
-
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 def read(file: str | os.PathLike[str], progress: Progress | None = None) -> Trace:

@@ -1,6 +1,5 @@
 """From a path to its Study: finds the trace or the ranks, and the usage log and counters beside them."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +11,9 @@ from warpwise.analysis.core import Analysis, analyse
 from warpwise.analysis.study import Study, assemble
 from warpwise.api.reading import read
 from warpwise.errors import ConfigError, WarpwiseError
+from warpwise.readers.files import StrPath, as_path
 from warpwise.readers.trace.folder import find_traces
 
-StrPath = str | os.PathLike[str]
 T = TypeVar("T")
 
 
@@ -31,7 +30,7 @@ class Options:
 
 def study_of(path: StrPath, *, progress: Callable[[float], None] | None = None, **chosen: Any) -> Study:
     """`chosen` are the fields of Options."""
-    options, path = Options(**chosen), Path(path)
+    options, path = Options(**chosen), as_path(path)
     if options.usage is None and (options.usage_steps, options.usage_interval) != (None, None):
         raise ConfigError("--usage-steps and --usage-interval describe a usage log: name it with --usage.")
     files = find_traces(path)

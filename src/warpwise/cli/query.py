@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from warpwise.cli.options import UsageInterval, UsageLog, UsageSteps
 from warpwise.cli.progress import reading_progress
 from warpwise.errors import ConfigError
 
@@ -28,14 +29,9 @@ def command(
         Option(metavar="M", help="A module's forward calls: Linear, Linear_3 or an attribute path."),
     ] = None,
     phase: Annotated[PhaseName | None, Option(case_sensitive=False, help="A phase of training.")] = None,
-    usage: Annotated[Path | None, Option(metavar="FILE", help="A log of GPU usage.")] = None,
-    usage_steps: Annotated[
-        int | None, Option(metavar="N", min=1, help="The log is of a separate run of this many steps.")
-    ] = None,
-    usage_interval: Annotated[
-        float | None,
-        Option(metavar="MS", help="Milliseconds between samples, for a log with no times (dcgmi dmon)."),
-    ] = None,
+    usage: UsageLog = None,
+    usage_steps: UsageSteps = None,
+    usage_interval: UsageInterval = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="Print one number, for this column of the log.")
     ] = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from warpwise.cli.options import UsageInterval, UsageLog, UsageSteps
 from warpwise.cli.progress import reading_progress
 
 
@@ -14,14 +15,9 @@ def command(
     path: Annotated[
         Path, typer.Argument(help="A run folder, a trace, or a folder with a trace for each rank.")
     ],
-    usage: Annotated[Path | None, Option(metavar="FILE", help="A log of GPU usage.")] = None,
-    usage_steps: Annotated[
-        int | None, Option(metavar="N", min=1, help="The log is of a separate run of this many steps.")
-    ] = None,
-    usage_interval: Annotated[
-        float | None,
-        Option(metavar="MS", help="Milliseconds between samples, for a log with no times (dcgmi dmon)."),
-    ] = None,
+    usage: UsageLog = None,
+    usage_steps: UsageSteps = None,
+    usage_interval: UsageInterval = None,
     ncu: Annotated[Path | None, Option(metavar="FILE", help="A Nsight Compute report or CSV export.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the whole report as one JSON object.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write the report as one page.")] = None,

@@ -9,9 +9,10 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
-from warpwise.errors import FormatError, MissingFileError, WarpwiseError
+from warpwise.errors import ConfigError, FormatError, MissingFileError, WarpwiseError
 
 StrPath = str | os.PathLike[str]
 
@@ -34,6 +35,12 @@ _NOT_TEXT = re.compile("[\ufeff\0]|\x1b\\[[0-9;]*m")  # marks, padding and a ter
 _LINE_END = re.compile(r"\r\r\n|\r\n?")
 
 
+def as_path(given: StrPath) -> Path:
+    if not isinstance(given, str | os.PathLike):  # `open` would take a number for a file descriptor
+        raise ConfigError(f"what to read is a path, as text or a Path; not {given!r:.60}")
+    return Path(given)
+
+
 def is_packed(head: bytes) -> bool:
     return head.startswith(tuple(_UNPACKERS))
 
@@ -50,7 +57,7 @@ def unpacked(file: Any) -> Any:
 def open_unpacked(path: StrPath) -> Iterator[IO[bytes]]:
     """The file's content. Read errors become ours."""
     try:
-        with open(path, "rb") as file, unpacked(file) as content:
+        with open(as_path(path), "rb") as file, unpacked(file) as content:
             yield content
     except WarpwiseError:
         raise

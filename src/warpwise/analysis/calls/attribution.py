@@ -8,7 +8,7 @@ import numpy as np
 from warpwise.analysis.calls.nesting import Nest, search, sums
 from warpwise.analysis.intervals import expand
 from warpwise.readers.trace.matching import lookup
-from warpwise.readers.trace.model import Ints, Kind, Mask, Trace
+from warpwise.readers.trace.model import Ints, Kind, Trace
 
 
 class Attribution:
@@ -24,9 +24,6 @@ class Attribution:
         launches = self.work.launch[self._by_launch]
         self._launch_thread, self._launch_time = self.spans.thread[launches], self.spans.start[launches]
         self._ns_before = np.r_[0, np.cumsum(self.duration[self._by_launch])]
-
-    def name_mask(self, test: Callable[[str], bool]) -> Mask:
-        return np.array([bool(test(name)) for name in self.names], bool)
 
     def spans_where(self, test: Callable[[str], bool] | None, *kinds: Kind) -> Ints:
         """The spans of these kinds (or of any) whose name passes. Each distinct name is tested once."""

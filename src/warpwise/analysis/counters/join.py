@@ -39,7 +39,6 @@ class Counters:
             ~np.isnan(percents),
         ]
         self.sums: Floats = np.column_stack(weights) * self._duration[:, None]
-        self.coverage = float(self.sums[:, 1].sum() / max(self._duration.sum(), 1))
 
     def figures(self, summed: Floats) -> dict[str, float | None] | None:
         """Means weighted by traced time; None for work that has no counters."""

@@ -15,7 +15,7 @@ import numpy as np
 from warpwise.readers.trace import lenient, values
 from warpwise.readers.trace.events import DECODE_ERRORS, Ending, Event, ExactEvent, decode_events
 from warpwise.readers.trace.matching import Interner
-from warpwise.readers.trace.model import Ints, Kind, Memory, Spans, Table, Work
+from warpwise.readers.trace.model import NO_TIME, Ints, Kind, Memory, Spans, Table, Work
 from warpwise.readers.trace.pieces import Piece, text_of
 
 _BROKEN, _IGNORED, _FLOW, _INSTANT = -1, 0, 20, 21
@@ -120,9 +120,7 @@ def decode_piece(piece: Piece) -> Batch:
     if (np.abs(stamps) >= _EXACT_BELOW_US).any() and re.search(rb'"ts"\s*:\s*"?\d+[.,]', text):
         exact = decode_events(text, ExactEvent)[0]
         if len(exact) == len(events):
-            start = np.where(
-                start == values.NO_TIME, start, [values.exact_nanoseconds(event.ts) for event in exact]
-            )
+            start = np.where(start == NO_TIME, start, [values.exact_nanoseconds(event.ts) for event in exact])
     return _Columns(events, start.astype(np.int64), ending).batch()
 
 
@@ -138,7 +136,7 @@ class _Columns:
         self.thread = self.threads.numbers([(str(pid), str(tid)) for _, _, pid, tid in sorts])[sort]
         self.code = np.array([_code(cat, ph, pid) for cat, ph, pid, _ in sorts], np.int8)[sort]
         self.is_flow_start = np.array([ph == "s" for _, ph, _, _ in sorts], np.int8)[sort]
-        self.code[(start == values.NO_TIME) & (self.code != _IGNORED)] = _BROKEN
+        self.code[(start == NO_TIME) & (self.code != _IGNORED)] = _BROKEN
         ending.skipped += int(np.count_nonzero(self.code == _BROKEN))
 
     def batch(self) -> Batch:

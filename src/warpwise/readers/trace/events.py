@@ -16,7 +16,6 @@ _STRETCH_BYTES = 1 << 14  # tried at once, in a piece that has damage somewhere
 _MAX_REPAIR_BYTES = 1 << 20
 _MAX_TRIES = 32  # between two starts of events; more than that is noise, and is skipped as one
 
-_SEPARATORS = re.compile(rb"[\s,]*+")
 _END_OF_LIST = re.compile(rb'\]\s*+(?:,\s*+"|\})')
 _AFTER_JUNK = re.compile(rb'[^:\s]\s*+(?=\{\s*+"[^"\\\n]{1,64}"\s*+:|\]\s*+(?:,\s*+"|\}?\s*+\Z))')
 _TOO_DEEP = re.compile(rb"(?:\[\s*+){%d}" % limits.MAX_NESTING)
@@ -95,7 +94,7 @@ class _Scan:
         if self._take(self.text[position:stop]):
             return stop
         for _ in range(_MAX_TRIES):
-            position = _SEPARATORS.match(self.text, position).end()  # type: ignore[union-attr]
+            position = lenient.SEPARATORS.match(self.text, position).end()  # type: ignore[union-attr]
             if position >= stop:
                 return position
             position = self._step(position, stop)

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from warpwise.errors import FormatError, MissingFileError
+from warpwise.readers.files import StrPath, as_path
 from warpwise.readers.trace.pieces import PHASE_KEY, cut, text_of
 from warpwise.readers.trace.source import Source
 
@@ -13,9 +14,9 @@ _RUN_TRACE_NAMES = ("trace.json.gz", "trace.json", "trace.json.xz")
 _RANK_IN_NAME = re.compile(r"rank[-_ ]?(\d{1,9})", re.IGNORECASE)
 
 
-def find_traces(path: str | os.PathLike[str]) -> list[Path]:
+def find_traces(path: StrPath) -> list[Path]:
     """One file, or one for each rank."""
-    path = Path(path)
+    path = as_path(path)
     if not os.path.exists(path):
         raise MissingFileError(f"cannot read {path}: there is no such file or folder")
     if not path.is_dir():

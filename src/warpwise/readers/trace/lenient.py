@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from warpwise.readers.trace import limits
 
 _SPACE = re.compile(rb"\s*+")
-_SEPARATORS = re.compile(rb"[\s,]*+")
+SEPARATORS = re.compile(rb"[\s,]*+")
 _KEY_TEXT = rb'"((?:[^"\\\n]|\\.){0,256}+)"\s*+:'
 _KEY = re.compile(_KEY_TEXT)
 _STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
@@ -51,7 +51,7 @@ class _Parser:
     def object(self, depth: int) -> tuple[dict[str, Any], bool]:
         members: dict[str, Any] = {}
         self.position += 1
-        while ahead := self._skip(_SEPARATORS):
+        while ahead := self._skip(SEPARATORS):
             if ahead == b"}":
                 self.position += 1
                 return members, True
@@ -69,7 +69,7 @@ class _Parser:
     def _list(self, depth: int) -> list[Any]:
         items = []
         self.position += 1
-        while (ahead := self._skip(_SEPARATORS)) not in (b"", b"}"):
+        while (ahead := self._skip(SEPARATORS)) not in (b"", b"}"):
             if ahead == b"]":
                 self.position += 1
                 break

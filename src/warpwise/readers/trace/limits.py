@@ -8,6 +8,7 @@ MAX_RATIO = 100  # of unpacked to packed size; real traces reach 10 to 25
 ANY_RATIO_BYTES = 4 << 30  # up to this unpacked size, any ratio is taken
 MAX_EVENT_BYTES = 32 << 20  # also of the text before the events, and of the text after them
 MAX_NESTING = 200
+MAX_SKIPPED_EVENTS = 100_000  # more are taken only while most events can be read
 
 
 def check_size(unpacked: float, packed: int) -> None:
@@ -28,6 +29,14 @@ def event_too_large() -> FormatError:
         f"one event, or the text around the events, passes the limit of {MAX_EVENT_BYTES >> 20} MiB; "
         "no profiler writes that, so check that this is the right file"
     )
+
+
+def check_damage(skipped: int, kept: int) -> None:
+    if skipped > max(MAX_SKIPPED_EVENTS, kept):
+        raise FormatError(
+            f"over {MAX_SKIPPED_EVENTS:,} of its events, and most so far, cannot be read; "
+            "check that this is the right file, or record it again"
+        )
 
 
 def too_deep() -> FormatError:

@@ -16,6 +16,7 @@ Ints = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
 
 MODULE_PREFIX = "nn.Module: "
+NO_TIME = np.iinfo(np.int64).min  # while reading, for a time that is missing or cannot be right
 
 
 class Kind(IntEnum):
@@ -75,7 +76,7 @@ class Spans(Table):
 
     @cached_property
     def extent(self) -> tuple[int, int]:
-        """The first start and the last end. Empty spans do not count, since they may have lost their clock."""
+        """The first start and the last end. Empty spans may have lost their clock, and do not count."""
         lasting = self.end > self.start
         if not lasting.any():
             return 0, 0

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from warpwise.errors import FormatError, MissingFileError
 from warpwise.readers.trace import limits
@@ -16,7 +17,7 @@ from warpwise.readers.trace.pieces import PHASE_KEY, PIECE_BYTES, Piece, cut, te
 from warpwise.readers.trace.source import Source
 
 # Like the built-in: it keeps the order, and draws on its input only a little ahead of its output.
-Map = Callable[[Callable[[Piece], Batch], Iterable[Piece]], Iterable[Batch]]
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 Progress = Callable[[float], None]
 
 _PROFILER_KEYS = {"warpwise", "schemaVersion", "deviceProperties"}
@@ -77,6 +78,7 @@ class _Joiner:
     """Takes the batches in order, and mends the cuts that were not between two events."""
 
     assembly: Assembly = field(default_factory=Assembly)
+    kept: int = 0
     repaired: int = 0
     skipped: int = 0
     closed: bool = False
@@ -89,9 +91,11 @@ class _Joiner:
             if self.rest:
                 batch = decode_piece(self.rest + text_of(piece))
             self.assembly.add(batch)
+            self.kept += len(batch.spans) + len(batch.work)
             self.repaired += batch.ending.repaired
             self.skipped += batch.ending.skipped
             self.closed, self.rest = batch.ending.closed, batch.ending.rest
+        limits.check_damage(self.skipped, self.kept)
         if len(self.rest) > limits.MAX_EVENT_BYTES:
             raise limits.event_too_large()
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from warpwise.readers.trace.model import Ints
+from warpwise.readers.trace.model import NO_TIME, Ints
 
 MAX_TIME_US = 4e15
 MAX_DURATION_US = 1e13
-NO_TIME = np.iinfo(np.int64).min
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DRIVE_PATH = re.compile(r"[A-Za-z]:[\b\f\n\r\t]")
 _UNESCAPED = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})

@@ -10,10 +10,10 @@ import numpy as np
 
 from warpwise.errors import ConfigError, FormatError
 from warpwise.readers.files import StrPath, read_text
-from warpwise.readers.trace.model import Ints
+from warpwise.readers.trace.model import NO_TIME, Ints
 from warpwise.readers.usage.log import NO_DEVICE, Clock, Floats, UsageLog, known_metric
 from warpwise.readers.usage.stamps import SECOND_NS, looks_like_stamp, read_stamps
-from warpwise.readers.usage.table import NO_TIME, Table, find_table
+from warpwise.readers.usage.table import Table, find_table
 
 MILLISECOND_NS = 10**6
 NVML_REFRESH_NS = 100 * MILLISECOND_NS
@@ -42,8 +42,8 @@ def read_usage_log(path: StrPath, interval_ms: float | None = None) -> UsageLog:
     """`interval_ms` is the time between samples, for a log that has no times."""
     if interval_ms is not None and not (math.isfinite(interval_ms) and 1e-3 <= interval_ms <= 3.6e6):
         raise ConfigError(f"the usage interval is in milliseconds, from 0.001 to an hour; not {interval_ms}")
-    source = os.fspath(path)
     text = read_text(path)
+    source = os.fspath(path)
     table = None if text.lstrip().startswith(("{", "[{", "[\n", "NVR")) else find_table(source, text)
     if table is None or not table.rows:
         raise FormatError(f"{source} holds no usage samples. A usage log is {_FORMATS}")

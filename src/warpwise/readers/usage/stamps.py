@@ -7,9 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from warpwise.errors import FormatError
-from warpwise.readers.trace.model import Ints
+from warpwise.readers.trace.model import NO_TIME, Ints
 from warpwise.readers.usage.log import Clock
-from warpwise.readers.usage.table import NO_TIME
 
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS

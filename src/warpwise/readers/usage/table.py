@@ -10,11 +10,10 @@ import numpy as np
 
 from warpwise.errors import FormatError
 from warpwise.readers.delimited import DELIMITERS, Numbers, column_key, is_absent, split_rows
-from warpwise.readers.trace.model import Ints
+from warpwise.readers.trace.model import NO_TIME, Ints
 from warpwise.readers.usage.log import Floats, known_metric
 
 MAX_TITLE_LINES = 200
-NO_TIME = np.iinfo(np.int64).min
 
 _LATEST_NS = 4 * 10**18  # the year 2096; sums of two times still fit 64 bits
 _SAMPLE_ROWS = 2000
