@@ -1,4 +1,5 @@
 import json
+import re
 from functools import cache
 
 import pytest
@@ -146,8 +147,15 @@ def test_the_command_ranks_what_to_fix_and_prints_names_as_text(tmp_path):
     )
     shown = run_cli("ncu", tmp_path / "page.csv").stdout
     assert "1. small_grid in grid_too_small" in shown
-    assert "Not checked, for lack of data: uncoalesced, bank_conflicts, divergence, roofline" in shown
+    missing = "Not checked, for lack of data: uncoalesced, bank_conflicts, divergence, roofline"
+    assert missing in " ".join(shown.split())
     assert "[red]x\\x1b]0;y" in shown
+
+
+def test_a_numba_kernel_is_shown_by_its_function(tmp_path):
+    numba = "grid_too_small[v1,cw51cXTLSUwv1sDU](Array<long long, 1, C>"
+    (tmp_path / "page.csv").write_text(re.sub(r"grid_too_small\([^)]*", numba, text_of(SPEED_OF_LIGHT_ONLY)))
+    assert "1. small_grid in grid_too_small: up to" in run_cli("ncu", tmp_path / "page.csv").stdout
 
 
 def test_the_command_writes_a_page_but_never_over_its_report(tmp_path):

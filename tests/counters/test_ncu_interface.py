@@ -87,6 +87,16 @@ def test_values_convert_as_nvidias_do(report):
     assert (duration.num_instances(), duration.has_correlation_ids()) == (0, False)
 
 
+def test_a_throughput_describes_itself(report):
+    metric = report[0][0]["sm__throughput.avg.pct_of_peak_sustained_elapsed"]
+    assert (metric.metric_type(), metric.metric_subtype(), metric.rollup_operation()) == (
+        ncu_report.IMetric.MetricType_THROUGHPUT,
+        ncu_report.IMetric.MetricSubtype_PCT_OF_PEAK_SUSTAINED_ELAPSED,
+        ncu_report.IMetric.RollupOperation_AVG,
+    )
+    assert "throughput" in metric.description().lower()
+
+
 def test_the_label_that_appears_twice_is_two_metrics(report):
     action = report[0][0]
     percent = action["gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed"]
@@ -112,10 +122,20 @@ def test_the_label_that_appears_twice_is_two_metrics(report):
         (["other@compute/"], [], ()),
         (["memory"], [], ()),
         ([], [], ()),
+        ("memory/", "shared/", (0, 1)),
+        (["/", "<default domain>@/"], [], ()),
     ],
 )
 def test_nvtx_filters(report, includes, excludes, indices):
     assert report[0].actions_by_nvtx(includes, excludes) == indices
+
+
+def test_objects_are_of_the_named_classes(report):
+    action = report[0][0]
+    assert isinstance(action, ncu_report.IAction)
+    assert isinstance(action.metric_by_name(metric_name=DURATION), ncu_report.IMetric)
+    assert isinstance(action.nvtx_state(), ncu_report.INvtxState)
+    assert all(isinstance(rule, ncu_report.IRuleResult) for rule in action.rule_results())
 
 
 def test_nvtx_state(report):
@@ -134,6 +154,28 @@ def test_rule_results(report):
     estimate = {"type": ncu_report.SpeedupType.GLOBAL, "speedup": pytest.approx(73.47, abs=0.01)}
     assert rule.speedup_estimation() == estimate
     assert estimate in [result.get("speedup_estimation") for result in action.rule_results_as_dicts()]
+
+
+def test_only_the_binary_report_has_a_rules_focus_and_tables(binary):
+    theirs, ours = (
+        next(
+            rule
+            for rule in report[0][1].rule_results()
+            if rule.rule_identifier() == "UncoalescedGlobalAccess"
+        )
+        for report in (binary, ncu_report.load_report(DETAILS_PAGE))
+    )
+    assert (theirs.name(), ours.name()) == ("Uncoalesced Global Accesses", "UncoalescedGlobalAccess")
+    assert theirs.focus_metrics()[0]["name"] == "derived__memory_l2_theoretical_sectors_global_excessive"
+    [table] = [table for rule in binary[0][4].rule_results() for table in rule.result_tables()]
+    assert {"title", "headers", "data"} <= table.keys()
+    assert ours.focus_metrics() == ours.result_tables() == []
+
+
+def test_a_page_has_no_code():
+    action = ncu_report.load_report(RAW_PAGE)[0][1]
+    assert (action.source_files(), action.source_info(0)) == ({}, None)
+    assert action.sass_by_pc(0) == action.ptx_by_pc(0) == ""
 
 
 def test_the_binary_report_has_source_and_instances(binary):
@@ -187,6 +229,11 @@ def test_a_lone_point_before_three_digits_sets_off_thousands(tmp_path):
     )
     action = ncu_report.load_report(tmp_path / "page.csv")[0][0]
     assert [action[name].value() for name in action] == [117344, 2e9, None]
+
+
+def test_the_units_are_those_nearest_the_kernels(tmp_path):
+    (tmp_path / "page.csv").write_text(f"ID,Kernel Name,{DURATION}\n,,[unit]\n,,us\n,,\n0,add,2.5\n")
+    assert ncu_report.load_report(tmp_path / "page.csv")[0][0][DURATION].value() == 2500
 
 
 def test_output_around_the_table_is_passed_over(tmp_path):

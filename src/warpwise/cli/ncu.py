@@ -7,8 +7,6 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from warpwise.errors import ConfigError
-
 
 def command(
     file: Annotated[
@@ -36,11 +34,11 @@ def command(
 ) -> None:
     """Say what bounds each kernel of a Nsight Compute report, and what to fix first."""
     from warpwise.ncu.diagnosis import diagnose_file
-    from warpwise.report.files import print_json, write_page
+    from warpwise.report.files import print_json, refuse_overwrite, write_page
     from warpwise.report.terminal.ncu import show_diagnosis
 
-    if html and html.exists() and file.exists() and html.samefile(file):
-        raise ConfigError(f"--html would overwrite {html}, which is the report: name another file")
+    if html:
+        refuse_overwrite(html, file)
     report = diagnose_file(file, name, nvtx)
     if html:
         from warpwise.report.html.page import render_kernels

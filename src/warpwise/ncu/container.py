@@ -17,8 +17,8 @@ _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 def check_whole(source: str, file: IO[bytes]) -> None:
     size = file.seek(0, io.SEEK_END)
-    position = len(MAGIC)
-    while position < size or position == len(MAGIC):
+    position, is_block = len(MAGIC), False
+    while position < size or not is_block:  # a report has a block, even if it has no kernels
         file.seek(position)
         length = int.from_bytes(file.read(4), "little")
         is_block, position = position > len(MAGIC), position + 4 + length

@@ -131,10 +131,13 @@ def _read_table(source: str, lines: list[str], delimiter: str, first_line: int) 
             re.fullmatch(r"(\d{1,9})(?:[.,]0+)?", row[id_column]) if len(row) > max(id_column, 1) else None
         )
         if identifier is None:
-            if len(row) > last_needed and not (
-                units or launches or row[name_column : name_column + 1] != [""]
+            if (
+                not launches
+                and len(row) > max(last_needed, name_column)
+                and not row[name_column]
+                and any(row)
             ):
-                units = row
+                units = row  # the last such row: a spreadsheet's may stand above ncu's own
             continue
         if len(row) <= max(last_needed, name_column) or line.count('"') % 2:
             raise FormatError(

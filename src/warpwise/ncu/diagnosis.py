@@ -100,8 +100,8 @@ class DiagnosedReport:
 
 def diagnose_file(path: StrPath, name: str | None = None, nvtx: str | None = None) -> DiagnosedReport:
     """Keeps the kernels whose signature has `name` in it (`a|b` is either), within the NVTX range `nvtx`."""
-    source = os.fspath(path)
     actions = [action for actions in load_report(path) for action in actions]
+    source = os.fspath(path)
     kernels = [diagnose(action, index) for index, action in enumerate(actions)]
     if name is not None:
         kernels = _named(source, kernels, name)

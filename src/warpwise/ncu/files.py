@@ -9,7 +9,7 @@ from warpwise.ncu.container import MAGIC, check_whole
 from warpwise.ncu.csv_pages import has_table, read_pages
 from warpwise.ncu.interface import IContext
 from warpwise.ncu.native import load_native
-from warpwise.readers.files import StrPath, decode_text, open_unpacked, read_text
+from warpwise.readers.files import StrPath, as_path, decode_text, open_unpacked, read_text
 
 MAX_UNPACKED_BYTES = 16 << 30
 
@@ -65,7 +65,7 @@ def load_report(path: StrPath) -> IContext:
     Raises FormatError for a file that is empty, foreign or cut off, where NVIDIA's reader finds no kernels or
     too few.
     """
-    if not (os.path.isfile(path) and _is_binary_report(path)):  # a pipe can be read only once
+    if not (os.path.isfile(as_path(path)) and _is_binary_report(path)):  # a pipe can be read only once
         return read_pages(os.fspath(path), read_text(path))
     file = _ReportFile(path)
     return load_native(file.source, file.path, keep_alive=file)

@@ -1,5 +1,6 @@
 """A report, its ranges and their kernels. NVIDIA's reader has its own actions, with the same methods."""
 
+from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, overload
 
@@ -15,8 +16,8 @@ class ISourceInfo(Protocol):
     def line(self) -> int: ...
 
 
-class IAction:
-    """A kernel read from CSV, which holds one form of its name and nothing of its code."""
+class IAction(metaclass=ABCMeta):  # noqa: B024
+    """A kernel. This one is read from CSV, which holds one form of its name and nothing of its code."""
 
     NameBase_FUNCTION = 0
     NameBase_DEMANGLED = 1
@@ -45,8 +46,8 @@ class IAction:
     def metric_names(self) -> tuple[str, ...]:
         return tuple(self._metrics)
 
-    def metric_by_name(self, name: str) -> IMetric | None:
-        return self._metrics.get(name)
+    def metric_by_name(self, metric_name: str) -> IMetric | None:
+        return self._metrics.get(metric_name)
 
     def source_files(self) -> dict[str, str]:
         return {}
@@ -110,7 +111,7 @@ class IRange:
 
     def actions_by_nvtx(self, includes: Iterable[str], excludes: Iterable[str]) -> tuple[int, ...]:
         """The indices of the kernels that match one of `includes` and none of `excludes`."""
-        includes, excludes = list(includes), list(excludes)
+        includes, excludes = nvtx.expressions(includes), nvtx.expressions(excludes)
         return tuple(
             index
             for index, state in enumerate(action.nvtx_state() for action in self._actions)

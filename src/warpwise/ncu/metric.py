@@ -1,11 +1,13 @@
 """One metric of one kernel. Constants have the values that NVIDIA's module gives them."""
 
+from abc import ABCMeta
+
 from warpwise.ncu.labels import LABEL_OF
 
 Value = str | int | float | None
 
 
-class IMetric:
+class IMetric(metaclass=ABCMeta):  # noqa: B024
     """A metric read from CSV, which holds a value and a unit. Its type follows from its name."""
 
     ValueKind_UNKNOWN = 0

@@ -13,6 +13,9 @@ from typing import Any
 
 from warpwise.errors import FormatError, MissingExtraError, install_hint
 from warpwise.ncu.interface import IAction, IContext, IRange
+from warpwise.ncu.metric import IMetric
+from warpwise.ncu.nvtx import INvtxState, expressions
+from warpwise.ncu.rules import IRuleResult
 
 _INSTALLS = (
     "/opt/nvidia/nsight-compute/*/extras/python",
@@ -53,12 +56,15 @@ class _Range(IRange):
         self._range = native_range
 
     def actions_by_nvtx(self, includes: Iterable[str], excludes: Iterable[str]) -> tuple[int, ...]:
-        return tuple(self._range.actions_by_nvtx(list(includes), list(excludes)))
+        return tuple(self._range.actions_by_nvtx(expressions(includes), expressions(excludes)))
 
 
 def load_native(source: str, path: str, keep_alive: object = None) -> IContext:
     """`source` names the report in messages. `keep_alive` lives as long as any part of the report."""
     module = _nvidia_reader(source)
+    for ours in (IAction, IMetric, INvtxState, IRuleResult):  # so that isinstance holds for either reader's
+        if theirs := getattr(module, ours.__name__, None):
+            ours.register(theirs)
     try:
         context = module.load_report(path)
     except (OSError, RuntimeError, TypeError, ValueError) as error:

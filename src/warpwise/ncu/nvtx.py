@@ -1,13 +1,15 @@
 """The NVTX ranges that were open at a launch, and the filters of `ncu --nvtx-include` over them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from abc import ABCMeta
+from collections.abc import Iterable, Iterator, Sequence
 
 from warpwise.errors import ConfigError
 
 DEFAULT_DOMAIN = "<default domain>"
 
 _REGEX = "regex:"
+_ONLY_SLASHES = re.compile(r"(?:.*@)?/+")
 
 
 class NvtxDomain:
@@ -28,7 +30,7 @@ class NvtxDomain:
         return self._name
 
 
-class INvtxState:
+class INvtxState(metaclass=ABCMeta):  # noqa: B024
     def __init__(self, domains: Sequence[NvtxDomain]) -> None:
         self._domains = dict(enumerate(domains))
 
@@ -53,6 +55,12 @@ def range_names(state: INvtxState | None) -> tuple[str, ...]:
     return tuple(
         name for domain in domains for name in (*domain.start_end_ranges(), *domain.push_pop_ranges())
     )
+
+
+def expressions(given: Iterable[str]) -> list[str]:
+    """One text is one expression. Those of slashes alone match nothing, and abort NVIDIA's reader."""
+    listed = [given] if isinstance(given, str) else given
+    return [expression for expression in listed if not _ONLY_SLASHES.fullmatch(expression)]
 
 
 def matches(state: INvtxState | None, expression: str) -> bool:

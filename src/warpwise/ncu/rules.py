@@ -1,5 +1,6 @@
 """What one of Nsight Compute's own rules said of a kernel."""
 
+from abc import ABCMeta
 from enum import IntEnum
 from typing import Any
 
@@ -24,7 +25,7 @@ class FocusSeverity(IntEnum):
     HIGH = 2
 
 
-class IRuleResult:
+class IRuleResult(metaclass=ABCMeta):  # noqa: B024
     """A rule's row of the details page, which has no title, focus metrics or tables."""
 
     def __init__(

@@ -41,7 +41,7 @@ class _Group:
     @property
     def name(self) -> str:
         short = short_kernel(self.longest.signature)
-        return short if self.longest.name in short or "(" not in short else self.longest.name
+        return self.longest.name if "(" in short else short
 
     def mean(self, figure: str) -> str:
         """Weighted by duration."""
