@@ -9,14 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import warpwise as ww
 from benchmarks.harness import OURS, Row, race
 
 EVENTS = 1_000_000
 LIMIT_MS = 50
-SAMPLE_NS = 100_000
 RUN = Path(__file__).resolve().parents[1] / "examples" / "h100-gpt"
 
 
@@ -37,11 +34,11 @@ def rows() -> Iterator[Row]:
 
 
 def _repeated_run(folder: Path) -> tuple[Path, Path]:
-    """The GPT example, repeated until it has a million spans and kernels, and a log of all of it."""
+    """The GPT example, repeated until it has a million spans and kernels, with its log."""
     trace = json.loads(gzip.decompress((RUN / "trace.json.gz").read_bytes()))
     events = [event for event in trace.pop("traceEvents") if event["ph"] == "X" and event["cat"] != "Trace"]
-    first = min(event["ts"] for event in events)
-    period = max(event["ts"] + event["dur"] for event in events) - first + 100
+    first = int(min(event["ts"] for event in events))
+    period = int(max(event["ts"] + event["dur"] for event in events)) - first + 100
     rounds = -(-EVENTS // len(events))
     with open(folder / "trace.json", "w") as file:
         file.write(json.dumps(trace)[:-1] + ', "traceEvents": [\n')
@@ -49,15 +46,21 @@ def _repeated_run(folder: Path) -> tuple[Path, Path]:
             moved = [_moved(event, turn * period, turn * 10**6) for event in events]
             file.write(",\n" * (turn > 0) + json.dumps(moved)[1:-1])
         file.write("]}")
-    starts = (
-        trace["baseTimeNanoseconds"]
-        + int(first * 1000)
-        + np.arange(0, int(rounds * period * 1000), SAMPLE_NS)
-    )
-    values = np.random.default_rng(0).random(len(starts))
-    lines = (f"{start},{start + SAMPLE_NS},{value:.4f}" for start, value in zip(starts, values, strict=True))
-    (folder / "usage.csv").write_text("\n".join(["start_ns,end_ns,sm_active", *lines]))
+    first_ns = trace["baseTimeNanoseconds"] + first * 1000
+    (folder / "usage.csv").write_text(_repeated_log(first_ns, period * 1000, rounds))
     return folder / "trace.json", folder / "usage.csv"
+
+
+def _repeated_log(first_ns: int, period_ns: int, rounds: int) -> str:
+    header, *lines = (RUN / "usage.csv").read_text().splitlines()
+    samples = [(int(start), int(end), rest) for start, end, rest in (line.split(",", 2) for line in lines)]
+    moved = (
+        f"{start + shift},{end + shift},{rest}"
+        for shift in range(0, rounds * period_ns, period_ns)
+        for start, end, rest in samples
+        if first_ns <= start < first_ns + period_ns
+    )
+    return "\n".join([header, *moved])
 
 
 def _moved(event: dict[str, Any], microseconds: float, ids: int) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """`warpwise report --json` on a large trace, as a whole process on two cores, against `json.load` alone."""
 
 import lzma
-import os
 import re
 import shutil
 import statistics
@@ -17,8 +16,8 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.harness import OURS, Row, Unavailable
+from tests.support import CORPUS
 
-CORPUS = Path(os.environ.get("WARPWISE_CORPUS", Path(__file__).resolve().parents[2] / "shared"))
 LLAMA = CORPUS / "recordings" / "llama" / "trace.json.xz"
 JSON_LOAD = "import json, sys; json.load(open(sys.argv[1]))"
 ROUNDS = 3
@@ -79,7 +78,11 @@ def _measure(*arguments: str | Path) -> Cost:
     """Runs Python on two cores. Memory is the peak, over time, of all its processes together."""
     peak = 0
     started = time.perf_counter()
-    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
+    command = [sys.executable, *map(str, arguments)]
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=errors) as process,
+    ):
         if hasattr(process, "cpu_affinity"):
             process.cpu_affinity(process.cpu_affinity()[:2])
         family, looks = [process], 0
@@ -92,7 +95,8 @@ def _measure(*arguments: str | Path) -> Cost:
             time.sleep(0.02)
         seconds = time.perf_counter() - started
         if process.poll():
-            raise RuntimeError(f"{arguments} ended with status {process.poll()}")
+            errors.seek(0)
+            raise RuntimeError(f"{arguments} ended with status {process.poll()}: {errors.read()}")
     return Cost(seconds, peak / 1e6)
 
 
