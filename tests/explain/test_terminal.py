@@ -90,6 +90,15 @@ def test_a_long_run_of_wrappers_does_not_crowd_out_what_they_wrap():
     assert len(tree.splitlines()) < 10
 
 
+def test_a_function_that_calls_itself_is_one_row():
+    trace = TraceBuilder()
+    for depth in range(20):
+        trace.frame("descend", 100 * depth, 2000 - 101 * depth)
+        trace.frame("visit", 100 * depth + 1, 90 - depth)
+    rows = [line.split()[:3:2] for line in tree_of(printed(trace)).splitlines()[1:]]
+    assert rows == [["descend", "1"], ["└visit", "20"]]
+
+
 @pytest.mark.parametrize("name", ["[red]", "[/bold]", "</script><b>x", ":smile:", "关数"])
 @pytest.mark.parametrize("colour", [False, True])
 def test_names_show_as_typed(name, colour):

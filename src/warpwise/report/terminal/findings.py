@@ -88,7 +88,7 @@ def _where(finding: Row, width: int, brief: bool) -> Text:
     rank = f"rank {finding['rank']}: " if finding.get("rank") is not None else ""
     rank = "" if finding["where"].startswith(rank.removesuffix(": ")) else rank
     room = width - len(note) - len(rank)
-    steps = printable(finding["where"]).split(SEPARATOR)
+    steps = [step.removeprefix(AUTOGRAD_NODE) for step in printable(finding["where"]).split(SEPARATOR)]
     path = SEPARATOR.join(steps)
     while len(path) > room and len(steps) > 1:
         del steps[0]

@@ -206,7 +206,8 @@ class Folding:
             # One `backward` is kept, so that the backward pass is a row and not a crowd of autograd nodes.
             return frame_label(name) != "backward" or frame_label(parent["name"]) == "backward"
         if kind == "frame":
-            return parent["kind"] == "module" and frame_label(name) == "forward"
+            is_recursion = name == parent["name"]
+            return is_recursion or (parent["kind"] == "module" and frame_label(name) == "forward")
         if kind == "operator":
             return parent["kind"] == "operator"
         return kind in ("runtime", "spawn") or parent["name"].startswith("warpwise::")
