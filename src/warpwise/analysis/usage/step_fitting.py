@@ -20,13 +20,14 @@ def fit(search: StepSearch, template: Template) -> Placing | None:
     A segment with a rate of its own fits on idle time or on a neighbour's kernel as well as on its own. So
     the steps are also placed with one rate for each kernel name.
     """
-    by_segment = _settled(search, search.place(template, None))
-    if by_segment is None:
-        return None
     if template.is_mostly_solid:
         at_clocks = (_fit_at_clock(search, template.at_clock(slowdown)) for slowdown in _SLOWDOWNS)
-        by_name = min(filter(None, at_clocks), key=lambda placing: placing.cost)
-        return _settled(search, by_name) if _rates_by_name(by_name)[1] < _NAMES_TELL else by_segment
+        by_name = min(filter(None, at_clocks), key=lambda placing: placing.cost, default=None)
+        if by_name and _rates_by_name(by_name)[1] < _NAMES_TELL:
+            return _settled(search, by_name)
+    by_segment = _settled(search, search.place(template, None))
+    if by_segment is None or template.is_mostly_solid:
+        return by_segment
     # A metric may follow all kernels, as SM activity does, or only products, as the tensor pipe does.
     guesses = [guess for guess in (template.kernels, template.products) if guess.any()]
     placings = [by_segment, *(_fit_among_gaps(search, template, guess) for guess in guesses)]

@@ -10,6 +10,7 @@ All lengths here are in cells, the equal parts into which the log was resampled.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from warpwise.analysis.usage.segments import Template
 from warpwise.readers.trace.model import Ints
@@ -99,24 +100,34 @@ class StepSearch:
         kernels, copies, gaps = template.kernels[segment], template.copies[segment], template.gaps[segment]
         shortest = int(_KERNEL_RANGE[0] * kernels + _LEAST_COPY * copies)
         longest = int(_KERNEL_RANGE[1] * kernels + _GAP_RANGE * (gaps + copies)) + 1
-        lengths, ends = np.arange(shortest, longest + 1)[:, None], np.arange(len(cost))
-        starts = np.maximum(ends - lengths, 0)
+        lengths = np.arange(shortest, longest + 1)[:, None]
+        cells = np.maximum(lengths, 1)
+        busy_share = template.busy(lengths.astype(np.float64), segment) / cells
         running = self._running[low : low + len(cost)]
-        sums, cells = running[ends] - running[starts], np.maximum(lengths, 1)[..., None]
-        busy_share = template.busy(lengths.astype(np.float64), segment)[..., None] / cells
         if rates is None:
-            level = np.minimum(sums / cells, np.minimum(_KERNEL_RANGE[1] * busy_share, 1) * self._ceiling)
-            credit = _COPY_CREDIT if copies > kernels else 1.0
+            most, explained = np.minimum(_KERNEL_RANGE[1] * busy_share, 1), np.zeros(1)
+            for metric, ceiling in zip(running.T, self._ceiling, strict=True):
+                sums = metric - _earlier(metric, shortest, longest, 0)
+                level = np.minimum(sums / cells, most * ceiling)
+                explained = explained + level * (2 * sums - level * cells)
+            explained *= _COPY_CREDIT if copies > kernels else 1.0
         else:
-            level, credit = rates[segment] * busy_share, 1.0
-        explained = (level * (2 * sums - level * cells)).sum(axis=2) * (lengths > 0)
+            along = running @ rates[segment]
+            explained = 2 * busy_share * (along - _earlier(along, shortest, longest, 0))
+            explained -= busy_share**2 * lengths * (rates[segment] @ rates[segment])
         deviation = (lengths - template.lengths[segment]) ** 2 / (
             template.variance[segment] + _ROUNDING_VARIANCE
         )
-        total = cost[starts] + _STRETCH_COST * self._unit * deviation - credit * explained
-        total[ends < lengths] = np.inf
+        total = _earlier(cost, shortest, longest, np.inf) - explained
+        total += _STRETCH_COST * self._unit * deviation
         best = total.argmin(axis=0)
-        return total[best, ends], lengths[best, 0].astype(np.int32)
+        return total[best, np.arange(len(cost))], (shortest + best).astype(np.int32)
+
+
+def _earlier(values: Floats, shortest: int, longest: int, before_all: float) -> Floats:
+    """A row for each length from `shortest` to `longest`: the values that many cells earlier."""
+    padded = np.concatenate((np.full(longest, before_all), values))
+    return sliding_window_view(padded, len(values))[longest - shortest :: -1]
 
 
 def _after_a_pause(cost: Floats, price: float) -> tuple[Floats, Ints]:
