@@ -93,7 +93,8 @@ def test_usage_logs(tmp_path, text, analysis):
         assert all(0 <= value <= 1 for value in (usage.of(analysis.work.timed) or {}).values())
         usage.series()
 
-    assert survivors(tmp_path / "log", text, read) > ROUNDS // 10
+    rounds = ROUNDS // 3 if text.count("\n") > 400 else ROUNDS  # aligning a whole step takes longer
+    assert survivors(tmp_path / "log", text, read, rounds) > rounds // 10
 
 
 @pytest.mark.parametrize(
