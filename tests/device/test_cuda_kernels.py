@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import warpwise as ww
 from tests.device.nvrtc import compile_sm90
 from tests.device.reference import assert_softmax, assert_sum, poison, random
 from warpwise.device import expressions
@@ -187,3 +188,14 @@ def test_other_generations_compile(architecture):
         sources.reduce_skeleton(expressions.identity("total", half), "sum").text, architecture
     )
     assert compile_sm90(sources.softmax_text(half, sources.row_layout(half, 1 << 20, 0)), architecture)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32", "int64"])
+def test_a_table_of_extreme_constants_compiles(dtype):
+    table = np.array([np.inf, -np.inf, np.nan] if "float" in dtype else [np.iinfo(dtype).min, 0, 1], dtype)
+
+    @ww.gpu_kernel
+    def look_up(out, index):
+        out[0] = table[index]
+
+    assert compile_sm90(look_up.source("cuda", table, 0)).startswith(b"\x7fELF")

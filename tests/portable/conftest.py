@@ -1,5 +1,6 @@
 import pytest
 
+from tests.device.backends import open_gpu
 from tests.portable.support import LIBRARIES, open_on
 
 
@@ -12,6 +13,12 @@ def opencl():
 @pytest.fixture(scope="session")
 def webgpu():
     with open_on("webgpu") as gpu:
+        yield gpu
+
+
+@pytest.fixture
+def cuda():
+    with open_gpu("cuda") as gpu:
         yield gpu
 
 

@@ -1,4 +1,4 @@
-"""Corners of OpenCL C and WGSL, run on PoCL and lavapipe. The differential test covers ordinary code."""
+"""Corners of OpenCL C, WGSL and CUDA C. The differential test covers ordinary code."""
 
 import math
 
@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import warpwise as ww
-from tests.portable.support import launch
+from tests.portable.support import LIBRARIES, launch
 from warpwise import lang
 
 EDGES = [0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -7, 10, 100, 1e6, 3e38, -3e38, 1e-30, np.inf, -np.inf, np.nan]
@@ -26,6 +26,11 @@ TOLERANCES = {
     **dict.fromkeys((math.exp, math.expm1, math.sinh, math.cosh, math.erfc, math.pow), (2e-5, 1e-36)),
     math.lgamma: (1e-6, 1e-6),
 }
+
+
+@pytest.fixture(params=[*LIBRARIES, pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    return request.getfixturevalue(request.param)
 
 
 def test_wgsl_math_is_as_good_as_float32_allows(webgpu):
@@ -148,7 +153,7 @@ def test_dynamic_shared_memory_seen_as_two_types(gpu):
         assert (values.tolist(), labels.tolist()) == expected
 
 
-def test_constants_that_wgsl_cannot_spell(gpu):
+def test_constants_that_have_no_literal(gpu):
     table = np.array([1.5, np.inf, -np.inf, np.nan], np.float32)
     least = np.array([np.iinfo(np.int32).min, 1, 2, 3], np.int32)
 

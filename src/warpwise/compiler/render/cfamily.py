@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+import numpy as np
+
 from warpwise.compiler import ir
 from warpwise.compiler.render.base import (
     RenderedFunction,
@@ -89,6 +91,12 @@ class CFamily(Renderer):
             yield INDENT + self.declaration.format(
                 type=self.type(variable.dtype), name=variable.name, zero=zero
             )
+
+    def constant(self, constant: ir.Const) -> str:
+        value, dtype = constant.value, constant.dtype
+        if dtype.kind == "i" and dtype.itemsize >= 4 and value == np.iinfo(dtype).min:
+            return f"({self.constant(ir.Const(value + 1, dtype))} - 1)"  # a constant array may hold no call
+        return super().constant(constant)
 
     def operation(self, operation: ir.Op) -> str:
         text = super().operation(operation)

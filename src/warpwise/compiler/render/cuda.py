@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+import numpy as np
+
 from warpwise.compiler import ir
 from warpwise.compiler.render.cfamily import INDENT, CFamily
 
@@ -44,6 +46,7 @@ template <typename T> __device__ inline T ww_atomic_{name}(T* at, T value) {{
     return old;
 }}"""
 _INTEGER_ATOMICS = {"add": "Add", "exch": "Exch", "and": "And", "or": "Or", "xor": "Xor"}
+_FROM_BITS = {"float32": "__uint_as_float", "float64": "__longlong_as_double"}
 _UNSIGNED = "(unsigned long long*)&{element}"
 
 
@@ -138,7 +141,16 @@ class Cuda(CFamily):
         return [head, *(INDENT + line for line in shared), *body, "}"]
 
     def constant_array(self, array: ir.Array, values: str) -> str:
-        return f"__device__ const {self.type(array.dtype)} {array.name}[] = {{{values}}};"
+        stored = array.dtype
+        if stored.name in _FROM_BITS:  # without headers, an initialiser cannot spell an infinity
+            stored = np.dtype(f"u{stored.itemsize}")
+            values = ", ".join(map(hex, np.array(array.values, array.dtype).view(stored)))
+        return f"__device__ const {self.type(stored)} {array.name}[] = {{{values}}};"
+
+    def load(self, load: ir.Load) -> str:
+        text = super().load(load)
+        as_bits = load.array.space == "constant" and load.array.dtype.name in _FROM_BITS
+        return f"{_FROM_BITS[load.array.dtype.name]}({text})" if as_bits else text
 
     def _shared_array(self, array: ir.Array) -> str:
         element = self.type(array.dtype)

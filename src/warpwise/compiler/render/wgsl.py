@@ -225,12 +225,6 @@ class Wgsl(CFamily):
             operands[0] = f"ww_late_{self.type(operation.args[0].dtype)}({operands[0]})"
         return self.template(operation).format(*operands, type=self.type(operation.dtype))
 
-    def constant(self, constant: ir.Const) -> str:
-        if constant.dtype.kind == "i" and constant.value == np.iinfo(constant.dtype).min:
-            # Plain arithmetic, which a constant array may hold.
-            return f"({self.constant(ir.Const(constant.value + 1, constant.dtype))} - 1)"
-        return super().constant(constant)
-
     def variable(self, variable: ir.Var) -> str:
         if variable.name not in self._uniforms:
             return variable.name
