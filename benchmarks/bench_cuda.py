@@ -55,12 +55,15 @@ class Bench:
         self.cupy.cuda.runtime.deviceSynchronize()
 
 
-def rows() -> Iterator[Row]:
+def open_cuda() -> ww.Gpu:
     try:
-        gpu = ww.Gpu(ww.GpuConfig(preferred_backend="cuda", allow_fallback=False))
+        return ww.Gpu(ww.GpuConfig(preferred_backend="cuda", allow_fallback=False))
     except ww.GPUError as error:
         raise Unavailable(str(error)) from None
-    with gpu:
+
+
+def rows() -> Iterator[Row]:
+    with open_cuda() as gpu:
         bench = Bench(gpu)
         yield from _arithmetic(bench)
         yield from _softmax(bench)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 import warpwise as ww
+from benchmarks.bench_cuda import open_cuda
 from benchmarks.harness import OURS, Row, Unavailable, race
 from benchmarks.kernel_cases import Case, cases_without_barriers, example, product_case
 
@@ -16,10 +18,12 @@ _LAUNCHES = 2000
 
 def _numba_cuda() -> Any:
     vars(np).setdefault("row_stack", np.vstack)  # numba-cuda still uses this, which NumPy 2.5 removed
+    if not find_spec("numba_cuda"):
+        raise Unavailable("the peer is missing: run `pip install numba-cuda`")
     from numba import cuda
 
     if not cuda.is_available():
-        raise Unavailable("numba-cuda is not installed, or finds no GPU")
+        raise Unavailable("numba-cuda finds no GPU")
     return cuda
 
 
@@ -48,11 +52,7 @@ def _seconds(gpu: ww.Gpu, cuda: Any, case: Case, times: int) -> dict[str, float]
 
 
 def rows() -> Iterator[Row]:
-    try:
-        gpu = ww.Gpu(ww.GpuConfig(preferred_backend="cuda", allow_fallback=False))
-    except ww.GPUError as error:
-        raise Unavailable(str(error)) from None
-    with gpu:
+    with open_cuda() as gpu:
         cuda = _numba_cuda()
         values = np.random.default_rng(0).random(1 << 28, np.float32)
         reduction = Case("block_reduction", 1024, 256, (values, np.zeros(1, np.float32)))

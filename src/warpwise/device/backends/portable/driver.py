@@ -98,8 +98,9 @@ class PortableDriver(Driver):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._scratches: WeakKeyDictionary[Any, _Scratch] = WeakKeyDictionary()
-        # PoCL runs a block's threads one after another. lavapipe runs them side by side, as a GPU does.
-        self._threads_take_turns = device.device_type == DeviceType.software and self.dialect == "opencl"
+        # PoCL runs a block's threads one after another. lavapipe and Oclgrind get the code of a GPU.
+        on_the_cpu = device.device_type == DeviceType.software and "simulator" not in device.features
+        self._threads_take_turns = on_the_cpu and self.dialect == "opencl"
 
     def map(self, expression: Expression) -> Map:
         kernel = skeletons.mapping(expression.function, len(expression.inputs) == 2, expression.filters)
