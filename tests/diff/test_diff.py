@@ -6,7 +6,7 @@ import warpwise as ww
 from tests.support import corpus, run_cli
 from tests.trace.builder import TraceBuilder
 
-TABLES = ("phases", "categories", "module_classes", "modules", "ops", "kernels", "functions")
+TABLES = ("findings", "phases", "categories", "module_classes", "modules", "ops", "kernels", "functions")
 
 
 def training(path, steps=2, kernels=None, step_us=10_000, frames=True, paths=None, first_module=0, **own):
@@ -37,6 +37,7 @@ def test_gain_of_bfloat16_is_in_linear_modules_and_products():
         assert data[table][0]["name"] == name
         assert data[table][0]["change_us"] / gain > 0.9
     assert [row["name"] for row in data["ops"][:2]] == ["aten::mm", "aten::addmm"]
+    assert (data["findings"][0]["name"], data["findings"][0]["status"]) == ("no_tensor_cores", "went")
     assert data["warnings"] == []
 
 

@@ -12,6 +12,7 @@ _HEADLINES = {
     "unprofiled_step_time": "Step time, profiler off",
 }
 _TABLES = {
+    "findings": "Findings, by cost",
     "phases": "Phases",
     "categories": "Kinds of work",
     "module_classes": "Module classes, by own time",

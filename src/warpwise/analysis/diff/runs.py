@@ -105,6 +105,10 @@ def _phases(report: Row) -> Times:
     return ((phase.removesuffix("_us"), time_us) for phase, time_us in report["phases"].items())
 
 
+def _findings(report: Row) -> Times:
+    return ((finding["kind"], finding["cost_us"]) for finding in report["findings"])
+
+
 def _by_position(before: _Side, after: _Side) -> list[Row]:
     return [
         {
@@ -170,6 +174,12 @@ def compare_runs(before_report: Row, after_report: Row) -> Row:
         "step_time": change(*(side.mean("host_us") for side in sides)),
         "unprofiled_step_time": change(*unprofiled) if all(unprofiled) else None,
         "steps": _by_position(before, after),
+        # Idle time between steps is no share of a step: N steps have N - 1 such gaps.
+        "findings": [
+            row
+            for row in table(_findings)
+            if row["name"] != "gpu_idle" or before.step_count == after.step_count
+        ],
         "phases": table(_phases, on_device),
         "categories": table(_column("categories", "device_us"), on_device),
         "module_classes": table(_column("module_classes", own_time), have_modules),
