@@ -103,7 +103,7 @@ def timed(contenders: Contenders, rounds: int, once: Sequence[str] = ()) -> dict
 
 
 def tiny_rows(peers: Peers) -> Iterator[Row]:
-    figures = timed(peers.summing(square, range(10**6)), rounds=9, once=POOLS)
+    figures = timed(peers.summing(square, range(10**6)), rounds=31, once=POOLS)
     yield Row("sum of a million x*x", figures, at_most=1.25, against=(LOOP,))
 
 

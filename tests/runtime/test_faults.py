@@ -105,10 +105,12 @@ def is_interrupted(work, step):
     """Raises KeyboardInterrupt at the `step`-th place in our code where Python looks for signals."""
     steps = itertools.count()
 
-    def strike(frame, event, _):
-        ours = frame.f_globals.get("__name__", "").startswith("warpwise")
-        resumes = frame.f_code.co_flags & inspect.CO_GENERATOR  # perhaps in a finalizer, which drops errors
-        if ours and (event == "c_return" or (event == "call" and not resumes)) and next(steps) == step:
+    def strike(frame, event, called):
+        if event == "call":  # a generator may be resumed by a finalizer, which drops errors
+            looks = not frame.f_code.co_flags & inspect.CO_GENERATOR
+        else:  # no code can guard the start of its own `with`
+            looks = event == "c_return" and called.__name__ != "__enter__"
+        if looks and frame.f_globals.get("__name__", "").startswith("warpwise") and next(steps) == step:
             raise KeyboardInterrupt
 
     try:

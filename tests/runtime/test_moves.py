@@ -194,3 +194,13 @@ def test_two_objects_that_are_one_in_the_worker_leave_results_intact():
     results = ww.par_iter(range(200)).map(work).collect()
     assert results[-1][0] != HERE
     assert [result[1:] for result in results] == [("a", [x], [x]) for x in range(200)]
+
+
+def test_work_whose_results_cost_more_to_send_than_to_make_comes_back():
+    class Bulky:
+        def __reduce__(self):
+            return burn, (5,)
+
+    work = ww.par_iter(range(400)).map(lambda _: burn(1) and Bulky())
+    assert type(work.collect()[-1]) is Bulky
+    assert "longer to send" in work.explain()

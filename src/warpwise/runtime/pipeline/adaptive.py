@@ -79,7 +79,7 @@ class AdaptivePolicy(Policy):
     @property
     def _holds_gil(self) -> bool:
         familiar = self.passport is not None and self.passport.has_travelled
-        return self.gil.held or self._costs.jostled or (familiar and self.gil.suspect)
+        return self.gil.held or self._costs.jostled or (familiar and self.gil.just_hogged)
 
     def _learn_cost(self, chunk: Chunk) -> Cost:
         self._latest = super()._learn_cost(chunk)
@@ -110,7 +110,7 @@ class AdaptivePolicy(Policy):
     def _awaits_looks(self) -> bool:
         """Whether the watchdog's next looks may well find the GIL held. Threads would only blur them."""
         if self.gil.seen:
-            return self.gil.suspect and not self._holds_gil and (self.place == "inline" or self._may_move)
+            return self.gil.just_hogged and not self._holds_gil and (self.place == "inline" or self._may_move)
         return self.place == "inline" and time.perf_counter() - self._began < _FIRST_LOOK_SECONDS
 
     def _review_stall(self, stall: Stall) -> None:

@@ -44,9 +44,8 @@ class GilWatch:
         return hogged > looks / 2 and hogged + self._latest.count(Gil.HELD) >= looks * 7 / 8
 
     @property
-    def suspect(self) -> bool:
-        """Whether a few more looks may well find it held."""
-        return not self.held and bool(self._looks) and self._looks[0] is Gil.HOGGED and not self.idle_looks
+    def just_hogged(self) -> bool:
+        return self.seen and self._latest[0] is Gil.HOGGED
 
     @property
     def free(self) -> bool:
@@ -129,7 +128,9 @@ class Stall:
         return time.perf_counter() - self._began
 
     def waits(self, gil: GilWatch) -> bool:
-        """Whether the item sleeps, rather than computes or queues for a core."""
+        """Whether the item sleeps, rather than computes or queues for a core or for the GIL."""
+        if gil.just_hogged:
+            return False
         if self._cpu is None or (cpu := self._cpu_now()) is None:
             return gil.idle_looks >= 2
         return cpu - self._cpu < 0.05 * self.seconds and not is_runnable(self._thread.native_id)
