@@ -160,17 +160,20 @@ main()
 def test_the_size_is_bounded_and_plain_python_does_not_use_it_up(recorded):
     source = """
 def prepare():
+    known = set(sys.modules)
     while torch.autograd._profiler_enabled():
         abs(1)
+    assert set(sys.modules) == known
     linger(0)
 model, x = Net(), torch.ones(8, 3)
 prepare()
 with torch.no_grad():
-    model(x)
+    torch.compiler.disable(model)(x)  # wrapped as by torch.compile, which warns of global hooks
     while torch.autograd._profiler_enabled():
         model(x)
 """
-    _, trace = recorded(source, max_events=5000)
+    done, trace = recorded(source, max_events=5000)
+    assert "Warning" not in done.stderr
     assert "--max-events" in trace.notes
     assert trace.of("cpu_op", "aten::linear")
     assert not [frame for frame in trace.frames() if "abs" in frame["name"]]

@@ -116,7 +116,9 @@ class Bridge:
             if not self._torch.compiler.is_compiling():
                 self._guarded(self._open_whole)
 
-        self._waiting.callback(self._torch.nn.modules.module.register_module_forward_pre_hook(hook).remove)
+        modules = self._torch.nn.modules.module
+        self._waiting.callback(modules.register_module_forward_pre_hook(hook).remove)
+        self._waiting.put(modules, "_has_any_global_hook", lambda: False)  # or torch.compile warns of ours
 
     def _open_whole(self) -> None:
         if threading.current_thread() is self._home and not in_backward(self._torch):

@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.machinery import ModuleSpec
 from typing import Any, ClassVar
 
@@ -40,6 +40,9 @@ class Window:
         )
         with span(STARTING), warnings.catch_warnings(action="ignore"), _quiet_kineto(), _no_inductor(torch):
             self._profiler.prepare_trace()
+        # The stop would import this, and it can come while the program loops over sys.modules.
+        with suppress(ImportError):
+            importlib.import_module("torch.profiler.python_tracer")
         self.renames = _names_of_running_frames()
         self.start_ns = time.time_ns()
         with _no_inductor(torch):
