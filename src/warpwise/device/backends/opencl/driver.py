@@ -171,7 +171,7 @@ class OpenCLDriver(PortableDriver):
         with _faults(self.device):
             return _Queue(self._context, self.device, self._clock)
 
-    def compile(self, code: Code) -> Launch:
+    def _build(self, code: Code) -> Launch:
         for needed in extensions(code.text):
             if needed not in self.handle.extensions.split():
                 raise KernelError(

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -101,6 +102,13 @@ class PortableDriver(Driver):
         # PoCL runs a block's threads one after another. lavapipe and Oclgrind get the code of a GPU.
         on_the_cpu = device.device_type == DeviceType.software and "simulator" not in device.features
         self._threads_take_turns = on_the_cpu and self.dialect == "opencl"
+        self._built = lru_cache(maxsize=256)(self._build)  # so that a new Gpu builds nothing again
+
+    @abstractmethod
+    def _build(self, code: Code) -> Launch: ...
+
+    def compile(self, code: Code) -> Launch:
+        return self._built(code)
 
     def map(self, expression: Expression) -> Map:
         kernel = skeletons.mapping(expression.function, len(expression.inputs) == 2, expression.filters)

@@ -86,5 +86,5 @@ class WebGpuDriver(PortableDriver):
     def create_queue(self, priority: int, non_blocking: bool) -> WebGpuQueue:
         return self.default_queue
 
-    def compile(self, code: Code) -> Launch:
+    def _build(self, code: Code) -> Launch:
         return Shader(self._handle, self.device, code)
