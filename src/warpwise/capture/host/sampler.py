@@ -1,23 +1,20 @@
 """A thread that looks at the other threads' stacks, so that slow Python shows between launches."""
 
-import operator
 import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
 
 from warpwise.capture.host.stacks import Call, observe_sample
 from warpwise.capture.host.track import Sample, Track
+from warpwise.capture.host.uninterrupted import uninterrupted
 from warpwise.capture.untraced import run_untraced
 
-INTERVAL_NS = 2_000_000
+INTERVAL_NS = 4_000_000  # each look stops the program for a hand-over of the GIL
 MAX_FRAMES = 200_000
 MAX_SHARE = 0.03  # of one core
 # At Python's own 5 ms, a look would nearly always fall where the program next gives up the GIL.
 SWITCH_INTERVAL_S = 0.0005
-_CLOCK_AND_STACKS: tuple[Callable[[], Any], ...] = (time.time_ns, sys._current_frames)
 
 
 class StackSampler:
@@ -59,8 +56,7 @@ class StackSampler:
 
     def _look(self, since: int) -> int:
         threads = [self._only] if self._only else threading.enumerate()
-        # Both in one bytecode, so that no other thread runs between the clock and the stacks.
-        now, frames = map(operator.call, _CLOCK_AND_STACKS)
+        now, frames = uninterrupted(time.time_ns, sys._current_frames)
         stacks = {t.native_id or 0: observe_sample(frames.get(t.ident or 0)) for t in threads}
         frames.clear()  # it holds this very frame: a cycle would keep the program's locals alive
         busy = {tid for tid, call in stacks.items() if call is not None}

@@ -10,6 +10,7 @@ from enum import Enum
 from functools import cache
 from types import CodeType, FrameType
 
+from warpwise.capture.host.uninterrupted import caller_of
 from warpwise.capture.sources import CAPTURE, COMPREHENSIONS, Owner, frame_name, owner_of
 
 MAX_DEPTH = 200
@@ -63,12 +64,12 @@ def hide_stack(frame: FrameType | None, zone: Zone) -> None:
 
 def observe(frame: FrameType | None) -> Call | None:
     """The innermost shown call of the stack that ends in `frame`."""
-    return _innermost(frame).shown
+    return _innermost(frame, of_this_thread=True).shown
 
 
 def observe_sample(frame: FrameType | None) -> Call | None:
     """As `observe`, but time in Warpwise or in a sleep goes to that call, and not to the user's function."""
-    call = _innermost(frame)
+    call = _innermost(frame, of_this_thread=False)
     if call.name and frame and "sleep" in frame.f_code.co_names and _sleeps_at(frame.f_code, frame.f_lineno):
         if call.latest is None or call.latest.name != SLEEP:
             call.latest = Call(SLEEP, call, Zone.USER)
@@ -88,7 +89,7 @@ def _sleeps_at(code: CodeType, line: int) -> bool:
     )
 
 
-def _innermost(frame: FrameType | None) -> Call:
+def _innermost(frame: FrameType | None, of_this_thread: bool) -> Call:
     unknown = []
     call = _THREAD
     while frame is not None:
@@ -98,7 +99,7 @@ def _innermost(frame: FrameType | None) -> Call:
             call = known
             break
         unknown.append(frame)
-        frame = frame.f_back
+        frame = frame.f_back if of_this_thread else caller_of(frame)
     for frame in reversed(unknown):
         call = _call_of(frame, call)
     return call
