@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import OURS, Row
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
-ROUNDS = 7
+ROUNDS = 21
 
 _IMPORT = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
 # The first run of `main` compiles kernels and starts workers. The second is the work.

@@ -1,6 +1,7 @@
 """`warpwise report --json` on a large trace, as a whole process on two cores, against `json.load` alone."""
 
 import lzma
+import os
 import re
 import shutil
 import statistics
@@ -44,7 +45,7 @@ def rows() -> Iterator[Row]:
         )
 
         repeat_events(once, tenfold, 10)
-        large = _report(tenfold)
+        large = _typical(tuple(_report(tenfold) for _ in range(ROUNDS)))
         work = "report --json, those events ten times"
         yield Row(work, {OURS: large.seconds, "once": ours.seconds}, at_most=11)
         yield Row(f"{work}: peak memory", {OURS: large.megabytes}, "MB", limit=2000)
@@ -68,6 +69,8 @@ def repeat_events(source: Path, target: Path, times: int) -> None:
             file.write(b"," * (copy > 0))
             file.writelines(parts)
         file.write(text[end:])
+        file.flush()
+        os.fsync(file.fileno())  # or writing it out would compete with the timing
 
 
 def _report(trace: Path) -> Cost:
