@@ -14,6 +14,11 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Bytes may hold the time, as gzip's do, and parallel workers must agree on every test's name.
+    return argname if isinstance(val, bytes) else None
+
+
 def _forbid_skip(report, needs_gpu):
     """Under WARPWISE_NO_SKIPS, only a missing GPU or corpus excuses a test."""
     if report.skipped and os.environ.get("WARPWISE_NO_SKIPS") and not needs_gpu:

@@ -84,7 +84,8 @@ def waiting_script(folder):
         def wait():
             linger(0.05)
             print("waiting", flush=True)
-            time.sleep(600)
+            for _ in range(6000):  # Python does not wake for a signal that comes just before a sleep
+                time.sleep(0.1)
         wait()
         """,
     )
