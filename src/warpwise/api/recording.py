@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 from types import TracebackType
 
-from warpwise.capture.main_thread import uninterrupted
+from warpwise.capture.main_thread import signals_deferred
 from warpwise.capture.plan import Plan
 from warpwise.capture.run_folder import Rank, RunFolder
 from warpwise.capture.session import Session
@@ -47,7 +47,7 @@ class profile:
         if os.getpid() != self._pid:  # a forked child leaves the block too
             return
         try:
-            with uninterrupted():
+            with signals_deferred():
                 self._session.finish()
             self._write_report()
         except WarpwiseError as failure:

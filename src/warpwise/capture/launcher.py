@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from warpwise.capture.child import command_for
 from warpwise.capture.host.stacks import Zone, hide_stack
-from warpwise.capture.main_thread import ENDING_SIGNALS, uninterrupted
+from warpwise.capture.main_thread import ENDING_SIGNALS, signals_deferred
 from warpwise.capture.plan import Plan
 from warpwise.capture.program import Program
 from warpwise.capture.run_folder import Rank, RunFolder
@@ -86,7 +86,7 @@ class _Supervisor:
             say(f"the recording is in {_shown(self._folder.path)}; the report follows when the program ends")
 
     def _save(self) -> None:
-        with uninterrupted(), self._saving:
+        with signals_deferred(), self._saving:
             if self._saved is None:
                 self._saved = False
                 try:

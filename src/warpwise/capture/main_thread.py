@@ -14,7 +14,7 @@ ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if has
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     """Ctrl-C and the like take effect after the block, which would lose the recording if it were cut."""
     arrived: list[int] = []
     handlers = {}

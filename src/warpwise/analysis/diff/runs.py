@@ -13,7 +13,6 @@ Times = Iterable[tuple[str, float]]
 # What the recording was of, not how it was made: these differ between any two runs worth comparing.
 _NOT_SETTINGS = frozenset({"command", "steps", "skip", "delay", "seconds"})
 _SHARE_OUTSIDE_STEPS = 0.05
-_ANY = object()
 _CELL = re.compile(r"<cell \d+>")
 
 
@@ -24,20 +23,24 @@ class _Side:
         self.data = data
         self.reports: list[Row] = data.get("ranks") or [data]
         self.on_device = any(report["measure"] == "device" for report in self.reports)
-        self.step_count = _step_count(self.reports[0])
+        counts = [_step_count(report) for report in self.reports]
+        self.step_count = counts[0]
+        self._with_steps = [
+            (report, max(1, count)) for report, count in zip(self.reports, counts, strict=True)
+        ]
 
     def a_step(self, times: Callable[[Row], Times]) -> dict[str, float]:
         totals: dict[str, float] = defaultdict(float)
-        for report in self.reports:
-            shares = max(1, _step_count(report)) * len(self.reports)
+        for report, steps in self._with_steps:
+            shares = steps * len(self.reports)
             for name, time_us in times(report):
                 totals[name] += time_us / shares
         return totals
 
     def mean(self, key: str) -> float:
         return fmean(
-            fmean([step[key] for step in _steps(report)] or [report[key] / max(1, _step_count(report))])
-            for report in self.reports
+            fmean([step[key] for step in _steps(report)] or [report[key] / steps])
+            for report, steps in self._with_steps
         )
 
     @property
@@ -50,10 +53,13 @@ class _Side:
         first = self.reports[0]
         names = sorted({device["name"] for device in first["devices"]})
         recorded = {key: value for key, value in first["settings"].items() if key not in _NOT_SETTINGS}
-        settings = {**recorded, "devices": names, "ranks": len(self.reports)}
-        # These say nothing of a run that had no operators or no device.
-        moot = ["record_shapes"] * (not first["ops"]) + ["backends", "devices"] * (not self.on_device)
-        return {key: _ANY if key in moot else value for key, value in settings.items()}
+        return {**recorded, "devices": names, "ranks": len(self.reports)}
+
+    @property
+    def moot_settings(self) -> set[str]:
+        """Those that say nothing of a run that had no operators or no device."""
+        moot = set() if self.reports[0]["ops"] else {"record_shapes"}
+        return moot if self.on_device else moot | {"backends", "devices"}
 
     @property
     def is_parallel(self) -> bool:
@@ -122,10 +128,11 @@ def _by_position(before: _Side, after: _Side) -> list[Row]:
 
 def _warnings(before: _Side, after: _Side) -> Iterator[str]:
     old, new = before.settings, after.settings
+    moot = before.moot_settings | after.moot_settings
     differing = [
         f"{key} ({old.get(key)} → {new.get(key)})"
         for key in {**old, **new}
-        if old.get(key) != new.get(key) and _ANY not in (old.get(key), new.get(key))
+        if old.get(key) != new.get(key) and key not in moot
     ]
     if differing:
         yield (

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from warpwise.capture.events import ANNOTATION, OPERATOR, Event
-from warpwise.capture.main_thread import MainThreadCalls, uninterrupted
+from warpwise.capture.main_thread import MainThreadCalls, signals_deferred
 from warpwise.capture.plan import Plan
 from warpwise.capture.pytorch.export import STEP_PREFIX, TorchTrace
 from warpwise.capture.pytorch.patches import Patches
@@ -141,7 +141,7 @@ class Bridge:
         """Does nothing on a thread other than the one that started the profiler."""
         window = self._open
         if window is not None and window.thread is threading.current_thread():
-            with uninterrupted():
+            with signals_deferred():
                 self._open = None
                 try:
                     window.stop()

@@ -5,13 +5,14 @@ must come early. A Python call takes a fixed size, and so is counted. Operators 
 """
 
 import ctypes
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import psutil
+
+from warpwise.telemetry.machine import voluntary_switches
 
 TICK_S = 0.005
 SHORTEST_TICK_S = 0.002
@@ -70,10 +71,10 @@ def readings(is_paused: Callable[[], bool]) -> Iterator[Reading | None]:
     level, cpu, wall = heap_bytes(), time.process_time(), time.monotonic()
     pause_s = TICK_S
     while True:
-        switches, paused = _voluntary_switches(), is_paused()
+        switches, paused = voluntary_switches(), is_paused()
         time.sleep(pause_s)
         # One switch is the sleep. It takes three more to wrest the GIL from a thread that never lets go.
-        gil_was_held = _voluntary_switches() - switches >= 4
+        gil_was_held = voluntary_switches() - switches >= 4
         ran_s = min(time.process_time() - cpu, time.monotonic() - wall)
         if ran_s < SHORTEST_TICK_S:
             yield None
@@ -82,14 +83,6 @@ def readings(is_paused: Callable[[], bool]) -> Iterator[Reading | None]:
         level, cpu, wall = heap_bytes(), time.process_time(), time.monotonic()
         pause_s = max(TICK_S, 30 * (time.thread_time() - began))  # a fragmented heap is slow to measure
         yield None if paused or is_paused() else Reading(level - before, ran_s, gil_was_held)
-
-
-def _voluntary_switches() -> int:
-    if sys.platform != "linux":
-        return 0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 class _Mallinfo(ctypes.Structure):

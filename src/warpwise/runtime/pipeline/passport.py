@@ -64,9 +64,8 @@ class Passport:
                 or _SECONDS_PER_BYTE * size_of(item) > item_seconds
             ):
                 raise OverBudget
-            code = [
-                part for part in parcel.keepsakes + parts if type(part) in _CODE or isinstance(part, type)
-            ]
+            makers = _code_among(parts)
+            code = _code_among(parcel.keepsakes) + makers
             parcel.variables = pack(variables_reached(code)).packet
         except OverBudget:
             self._retry_above = 4 * seconds_left
@@ -78,7 +77,7 @@ class Passport:
             self.refusal = "it calls globals, eval or exec"
             return False
         self.parcel, self.check_seconds = parcel, check_seconds
-        self._makers = [part for part in parts if type(part) in _CODE or isinstance(part, type)]
+        self._makers = makers
         return True
 
     def begin_audit(self, items: Sequence[Any]) -> None:
@@ -121,3 +120,7 @@ class Passport:
             return _TOO_LARGE
         waited = outcome.sleeps >= outcome.done and outcome.cpu_ns * workers < 0.8 * outcome.wall_ns
         return _WAITS if waited else None
+
+
+def _code_among(parts: list[Any]) -> list[Any]:
+    return [part for part in parts if type(part) in _CODE or isinstance(part, type)]
