@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from tests.support import NO_CORPUS
+from tests.support import NO_CORPUS, run_python
 
 
 def pytest_configure(config):
@@ -17,6 +17,18 @@ def pytest_configure(config):
 def pytest_make_parametrize_id(val, argname):
     # Bytes may hold the time, as gzip's do, and parallel workers must agree on every test's name.
     return argname if isinstance(val, bytes) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test marked `alone` in a new process, out of reach of what other tests have left running."""
+    if pyfuncitem.get_closest_marker("alone") is None or "WARPWISE_ALONE" in os.environ:
+        return None
+    env = {"WARPWISE_ALONE": "1", "PYTEST_ADDOPTS": "-q -p no:cacheprovider"}
+    done = run_python("-m", "pytest", pyfuncitem.nodeid, cwd=pyfuncitem.config.rootpath, env=env)
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    return True
 
 
 def _forbid_skip(report, needs_gpu):

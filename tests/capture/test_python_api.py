@@ -65,6 +65,7 @@ def test_a_run_folder_of_format_1_still_loads():
     assert profile.to_dict()["usage"]["metrics"] == ["cpu_active"]
 
 
+@pytest.mark.alone
 def test_each_run_has_a_new_folder_and_is_kept_when_the_block_raises(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     threads, children = set(threading.enumerate()), set(psutil.Process().children())

@@ -355,6 +355,7 @@ def test_failed_work_and_odd_names_do_not_spoil_the_trace(record):
     assert trace.of("user_annotation")[0]["name"] == '"</script>\n\\udcff'
 
 
+@pytest.mark.alone
 def test_nothing_is_left_behind_and_no_frame_is_ours(record):
     threads, interval = set(threading.enumerate()), sys.getswitchinterval()
     trace = record(ww.span("region")(lambda: linger(0)))

@@ -65,6 +65,7 @@ def test_each_gpu_sampler_that_fails_says_why_and_falls_to_the_next(monkeypatch)
     assert all("driver" in why or "NVML says" in why for _, why in causes)
 
 
+@pytest.mark.alone
 def test_a_sampler_that_dies_costs_only_its_log():
     before = set(psutil.Process().children())
 

@@ -35,6 +35,7 @@ def count_up(a):
         a[i] += 1
 
 
+@pytest.mark.alone
 def test_gpu_cycles_leave_no_threads_descriptors_buffers_or_code():
     def cycle():
         with open_gpu("cpu", enable_profiling=True) as gpu:

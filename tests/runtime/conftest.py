@@ -19,9 +19,12 @@ def warm_workers(runtime):
             s.options(on="processes").spawn(exec, "import numpy, warpwise.runtime.iterator", {})
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture
 def cluster():
-    """The address of a real Dask cluster: TCP on the loopback interface, two worker processes."""
+    """The address of a real Dask cluster: TCP on the loopback interface, two worker processes.
+
+    It ends with the test: its scheduler runs in this process, where it opens files and takes the GIL.
+    """
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(
         n_workers=2,

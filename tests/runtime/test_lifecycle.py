@@ -97,8 +97,7 @@ def test_num_threads_bounds_what_runs_at_once():
 def resources():
     gc.collect()
     me = psutil.Process()
-    ours = {thread for thread in threading.enumerate() if thread.name.startswith("warpwise")}
-    return ours, {child.pid for child in me.children()}, me.num_fds()
+    return threading.enumerate(), me.children(), me.num_fds()
 
 
 def use_everything():
@@ -108,26 +107,26 @@ def use_everything():
     return ww.spawn(lambda: time.sleep(0.05) or ww.spawn(time.sleep, 0.05))
 
 
+@pytest.mark.alone
 def test_shutdown_waits_for_tasks_and_leaves_nothing():
     ww.shutdown()
-    threads, children, descriptors = resources()
+    before = resources()
     ww.init(two_cores(enable_telemetry=True))
     unfinished = use_everything()
     ww.shutdown()
     assert unfinished.result(0).done()
-    after = resources()
-    assert (after[0] - threads, after[1] - children) == (set(), set())
-    assert after[2] <= descriptors
+    assert resources() == before
 
 
+@pytest.mark.alone
 def test_hundreds_of_cycles_leak_nothing():
     ww.shutdown()
-    threads = resources()[0]
+    before = resources()
     for n in range(300):
         ww.init(ww.Config(enable_telemetry=True))
         assert ww.spawn(abs, -n).result() == ww.par_iter([-n]).map(abs).sum() == n
         ww.shutdown()
-    assert resources()[0] <= threads
+    assert resources() == before
 
 
 def test_a_stream_that_outlives_its_runtime_says_so():

@@ -69,6 +69,7 @@ def test_the_source_is_read_only_by_the_callers_thread():
     assert readers == {threading.get_ident()}
 
 
+@pytest.mark.alone
 def test_streaming_keeps_memory_flat():
     tracemalloc.start()
     try:

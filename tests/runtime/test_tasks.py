@@ -121,6 +121,7 @@ def test_blocking_the_loop_on_its_own_task_is_an_error_not_a_hang():
         ww.spawn(blocks).result(PATIENCE)
 
 
+@pytest.mark.alone
 def test_the_pool_grows_for_waiting_tasks_and_shrinks_to_min_workers():
     ww.init(two_cores(min_workers=2, max_workers=8, adaptive_interval_ms=10, cpu_threshold_percent=100))
     crowd, release = Crowd(), threading.Event()

@@ -76,6 +76,7 @@ def test_telemetry_is_a_live_collector_for_the_users_registry(runtime):
         assert registry.get_sample_value("warpwise_tasks_executed_total") == done
 
 
+@pytest.mark.alone
 def test_enable_telemetry_switches_only_the_sampler(runtime):
     assert not threads_named("warpwise-telemetry")
     ww.init(ww.Config(enable_telemetry=True))
