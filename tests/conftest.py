@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import tempfile
 
@@ -24,10 +25,12 @@ def pytest_pyfunc_call(pyfuncitem):
     """Runs a test marked `alone` in a new process, out of reach of what other tests have left running."""
     if pyfuncitem.get_closest_marker("alone") is None or "WARPWISE_ALONE" in os.environ:
         return None
-    env = {"WARPWISE_ALONE": "1", "PYTEST_ADDOPTS": "-q -p no:cacheprovider"}
+    env = {"WARPWISE_ALONE": "1", "PYTEST_ADDOPTS": "-q --color=no -p no:cacheprovider"}
     done = run_python("-m", "pytest", pyfuncitem.nodeid, cwd=pyfuncitem.config.rootpath, env=env)
     if done.returncode:
         pytest.fail(done.stdout + done.stderr, pytrace=False)
+    if skip := re.search(r"^SKIPPED \[1\] (.*)", done.stdout, re.MULTILINE):
+        pytest.skip(skip[1])
     return True
 
 

@@ -111,6 +111,7 @@ def test_worker_processes_give_the_same_report(tmp_path, monkeypatch):
     assert study_of(tmp_path).data == alone
 
 
+@pytest.mark.alone  # its process becomes a worker, and stays one
 def test_a_cluster_gives_the_same_report(tmp_path):
     distributed = pytest.importorskip("distributed")
     alone = study_of(write_job(tmp_path, loading=(10, 200, 10))).data
