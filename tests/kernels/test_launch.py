@@ -220,6 +220,7 @@ def test_a_cache_that_cannot_be_written_harms_nothing(tmp_path, monkeypatch):
 
 def test_a_kernel_reaches_the_recorder_under_its_python_name(monkeypatch):
     heard, a = [], np.ones(5, np.float32)
+    add[2, 4](a, a, a)  # a first launch would also report that it compiles
     monkeypatch.setattr(spans, "sink", SimpleNamespace(launched=heard.append))
     add[2, 4](a, a, a)
     (work,) = [each for each in heard if each.kind == "kernel"]
