@@ -192,6 +192,28 @@ train(4, fill)
     assert trace.of("cpu_op", "aten::ones")
 
 
+@pytest.mark.parametrize("calling_back", ["Mode()", "saved_tensors_hooks(fill, fill)"])
+def test_a_trace_that_fills_inside_an_operator_gives_the_script_no_warning(recorded, calling_back):
+    source = f"""
+import warnings
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils._python_dispatch import TorchDispatchMode
+def fill(tensor):
+    while torch.autograd._profiler_enabled():
+        abs(0)
+    return tensor
+class Mode(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return fill(func(*args, **(kwargs or dict())))
+model, x = nn.Linear(3, 4), torch.ones(8, 3)
+with {calling_back}, warnings.catch_warnings(action="error"):
+    print(torch.autograd._profiler_enabled(), list(model(x).shape))
+"""
+    done, trace = recorded(source, max_events=300_000)
+    assert done.stdout == "True [8, 4]\n"
+    assert "--max-events" in trace.notes
+
+
 def test_a_script_that_runs_the_profiler_itself_gets_its_trace_and_so_do_we(recorded, tmp_path):
     source = """
 schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=1)

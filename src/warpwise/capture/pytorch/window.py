@@ -56,7 +56,9 @@ class Window:
         self._patches.close()
         end_ns = time.time_ns()
         with warnings.catch_warnings(action="ignore"):
-            self._profiler.stop_trace()
+            # PyTorch holds C++ warnings back until its innermost call returns, and a stop may interrupt an
+            # operator of the program's. `Size` is a call that does nothing else, so they come out here.
+            self._torch.Size(iter(self._profiler.stop_trace, None))
         self.end_ns = end_ns  # a profiler that failed to stop has nothing to export
         self._links.note_living(self._torch)
 
