@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from warpwise.compiler import ir
 from warpwise.compiler.intrinsics import INTRINSICS
 from warpwise.compiler.types import WIDE, DType, Numbers
@@ -128,9 +126,6 @@ class Renderer(ABC):
         if dtype.kind == "f" and (dtype.itemsize == 2 or not math.isfinite(value)):
             self.type(dtype)
             return self.from_bits[dtype.name].format(hex(dtype.type(value).view(f"u{dtype.itemsize}")))
-        if dtype.kind == "i" and dtype.itemsize >= 4 and value == np.iinfo(dtype).min:
-            # Its digits alone would not fit the type.
-            return self.operation(ir.Op("sub", (ir.Const(value + 1, dtype), ir.Const(1, dtype)), dtype))
         cast = self.operations.get("cast", INTRINSICS["cast"].c or "")
         text = self.literals.get(dtype.name, cast).format(repr(value), type=self.type(dtype))
         return f"({text})" if text.startswith("-") else text

@@ -95,7 +95,8 @@ class CFamily(Renderer):
     def constant(self, constant: ir.Const) -> str:
         value, dtype = constant.value, constant.dtype
         if dtype.kind == "i" and dtype.itemsize >= 4 and value == np.iinfo(dtype).min:
-            return f"({self.constant(ir.Const(value + 1, dtype))} - 1)"  # a constant array may hold no call
+            # Its digits alone would not fit the type, and a constant array may hold no call.
+            return f"({self.constant(ir.Const(value + 1, dtype))} - 1)"
         return super().constant(constant)
 
     def operation(self, operation: ir.Op) -> str:

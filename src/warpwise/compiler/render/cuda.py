@@ -46,7 +46,6 @@ template <typename T> __device__ inline T ww_atomic_{name}(T* at, T value) {{
     return old;
 }}"""
 _INTEGER_ATOMICS = {"add": "Add", "exch": "Exch", "and": "And", "or": "Or", "xor": "Xor"}
-_FROM_BITS = {"float32": "__uint_as_float", "float64": "__longlong_as_double"}
 _UNSIGNED = "(unsigned long long*)&{element}"
 
 
@@ -81,8 +80,8 @@ class Cuda(CFamily):
     }
     from_bits: ClassVar[Mapping[str, str]] = {
         "float16": "((unsigned short){0})",
-        "float32": "__uint_as_float({0}U)",
-        "float64": "__longlong_as_double({0}ULL)",
+        "float32": "__uint_as_float({0})",
+        "float64": "__longlong_as_double({0})",
     }
     positions: ClassVar[Mapping[str, str]] = {
         "thread_idx": "((long long)threadIdx.{letter})",
@@ -142,15 +141,15 @@ class Cuda(CFamily):
 
     def constant_array(self, array: ir.Array, values: str) -> str:
         stored = array.dtype
-        if stored.name in _FROM_BITS:  # without headers, an initialiser cannot spell an infinity
+        if stored.name in self.from_bits:  # without headers, an initialiser cannot spell an infinity
             stored = np.dtype(f"u{stored.itemsize}")
             values = ", ".join(map(hex, np.array(array.values, array.dtype).view(stored)))
         return f"__device__ const {self.type(stored)} {array.name}[] = {{{values}}};"
 
     def load(self, load: ir.Load) -> str:
         text = super().load(load)
-        as_bits = load.array.space == "constant" and load.array.dtype.name in _FROM_BITS
-        return f"{_FROM_BITS[load.array.dtype.name]}({text})" if as_bits else text
+        as_bits = load.array.space == "constant" and load.array.dtype.name in self.from_bits
+        return self.from_bits[load.array.dtype.name].format(text) if as_bits else text
 
     def _shared_array(self, array: ir.Array) -> str:
         element = self.type(array.dtype)
