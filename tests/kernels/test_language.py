@@ -331,3 +331,16 @@ def test_a_kernel_written_for_numba_runs_unchanged():
     a = np.arange(4, dtype=np.float32)
     reverse[1, 4](a, 10.9)
     assert a.tolist() == [16, 14, 12, 10]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_the_least_integer_keeps_its_type_as_a_constant(gpu, dtype):
+    least = dtype(np.iinfo(dtype).min)
+    table = np.array([least], dtype)
+
+    def extremes(xs, out):
+        out[0], out[1], out[2] = least, table[xs[0] - 1], least - xs[0]
+
+    out = np.zeros(3, np.int64)
+    launch(gpu, extremes, 1, 1, np.ones(1, dtype), out)
+    assert out.tolist() == [least, least, np.iinfo(dtype).max]

@@ -95,8 +95,10 @@ class CFamily(Renderer):
     def constant(self, constant: ir.Const) -> str:
         value, dtype = constant.value, constant.dtype
         if dtype.kind == "i" and dtype.itemsize >= 4 and value == np.iinfo(dtype).min:
-            # Its digits alone would not fit the type, and a constant array may hold no call.
-            return f"({self.constant(ir.Const(value + 1, dtype))} - 1)"
+            # Its digits alone would not fit the type. In a constant array, WGSL subtracts only bare numbers.
+            return self.template(ir.Op("cast", (constant,), dtype)).format(
+                f"({value + 1} - 1)", type=self.type(dtype)
+            )
         return super().constant(constant)
 
     def operation(self, operation: ir.Op) -> str:
