@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import textwrap
+import threading
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -27,6 +28,13 @@ _TELLING = (
     "JUMP", "POP_JUMP", "FOR_ITER",
 )  # fmt: skip
 _MAGIC_OPTIONS = re.compile(r"^\s*(-[nrpvlsTD]\s*\S+\s+|--?[a-z-]+\s+)*")
+_PARSE_RETRIES = 3
+
+_parsing = threading.RLock()  # `ast.parse` and `catch_warnings` both keep their state for the whole process
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+    )
 
 
 class Source(NamedTuple):
@@ -93,17 +101,26 @@ def _typed_in(code: CodeType) -> Iterator[tuple[str, ...]]:
 
 def _given_to_magics(cell: str) -> Iterator[str]:
     with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(cell)):
+        for node in ast.walk(_syntax_tree(cell)):
             match node:
                 case ast.Call(ast.Attribute(attr="run_line_magic" | "run_cell_magic"), [_, *texts]):
                     yield from map(ast.literal_eval, texts)
 
 
+def _syntax_tree(text: str) -> ast.Module:
+    """Early releases of Python 3.11 raise SystemError when any other code parses at the same time."""
+    with _parsing:
+        for _ in range(_PARSE_RETRIES):
+            with suppress(SystemError):
+                return ast.parse(text)
+        return ast.parse(text)
+
+
 @functools.lru_cache(maxsize=16)
 def _parse(lines: tuple[str, ...]) -> tuple[list[Definition], list[CodeType]]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python has given them once already
-            tree = ast.parse("".join(lines))
+        with _parsing, warnings.catch_warnings(action="ignore"):  # Python has given them once already
+            tree = _syntax_tree("".join(lines))
             code = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
